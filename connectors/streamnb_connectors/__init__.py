@@ -1,0 +1,1 @@
+"""Sources and sinks. They move events and records, and know nothing of learners."""

@@ -1,0 +1,9 @@
+"""Failures of a whole source or sink. A single bad event is a `Fault` in its batch instead."""
+
+
+class ConnectorError(Exception):
+    """Reading or writing failed."""
+
+
+class SourceSettingsError(ConnectorError, ValueError):
+    """The source or sink is not what its settings say."""

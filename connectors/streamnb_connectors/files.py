@@ -1,0 +1,162 @@
+"""Sources that read files, or standard input, to their end."""
+
+import glob
+import io
+import os
+import sys
+import zlib
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from .batch import Batch, Position, numbered
+from .errors import SourceSettingsError
+from .formats.base import MAX_COLUMNS, Dialect
+from .formats.header import column_names
+from .reader import Mark, Reader, Replaced, format_named_by
+from .source import Prefetching
+
+
+def expand(pattern: str) -> list[Path]:
+    """The file at a path, or those in a folder or matching a glob, in order of name."""
+    path = Path(pattern)
+    if path.exists() and not path.is_dir():
+        return [path]
+    found = path.iterdir() if path.is_dir() else map(Path, glob.glob(pattern, recursive=True))
+    # Tools give such names to files that they are still writing.
+    unfinished = (".tmp", ".part", ".partial")
+    return sorted(
+        file
+        for file in found
+        if not file.name.startswith((".", "_")) and file.suffix not in unfinished and file.is_file()
+    )
+
+
+def stamp_of(facts: os.stat_result) -> tuple[int, int]:
+    """Changes when a file does."""
+    return facts.st_size, facts.st_mtime_ns
+
+
+class ParquetReader:
+    """Reads a Parquet file as `Reader` does a text file. A mark's offset counts rows."""
+
+    is_plain = False
+
+    def __init__(self, file: io.BufferedReader, name: str, shown: str = "") -> None:
+        import pyarrow.parquet as pq  # slow to import
+
+        self.file, self.name, self.where = file, name, f"{shown}, row" if shown else "row"
+        self._row, self.drained = 0, False
+        try:
+            self._parquet = pq.ParquetFile(file)
+            self._names = column_names(self._parquet.schema_arrow.names)
+        except (ValueError, OSError) as error:
+            raise SourceSettingsError(f"{name} cannot be read as Parquet: {error}") from error
+        self._footer = zlib.crc32(repr(self._parquet.metadata.to_dict()).encode())
+        self._batches = self._read_from(0)
+
+    def mark(self) -> Mark:
+        return Mark(self._row, self._row + 1, self._footer)
+
+    def skip_to(self, mark: Mark) -> None:
+        if mark.offset and mark.head != self._footer:
+            raise Replaced(f"{self.name} is not the file that was read up to row {mark.offset:,}")
+        self._row, self._batches = mark.offset, self._read_from(mark.offset)
+
+    def _read_from(self, skip: int) -> Iterator[Any]:
+        rows = max(256, min(32_768, 100 * MAX_COLUMNS // max(len(self._names), 1)))
+        for group in range(self._parquet.num_row_groups):
+            if skip >= (length := self._parquet.metadata.row_group(group).num_rows):
+                skip -= length
+                continue
+            for batch in self._parquet.iter_batches(rows, [group]):
+                if skip < len(batch):
+                    yield batch.slice(skip)
+                skip = max(skip - len(batch), 0)
+
+    def read(self, numeric: frozenset[str], growing: bool = False) -> Batch | None:
+        try:
+            arrow = next(self._batches, None)
+        except (ValueError, OSError) as error:
+            raise SourceSettingsError(
+                f"{self.name} is damaged after row {self._row:,}: {error}"
+            ) from error
+        if arrow is None:
+            self.drained = True
+            return None
+        # pandas saves its index under such a name.
+        kept = {
+            at: n for at, n in enumerate(self._names) if n and not n.startswith("__index_level_")
+        }
+        table = pl.DataFrame(arrow.select(list(kept)).rename_columns(list(kept.values())))
+        self._row += len(table)
+        return numbered(table, self._row - len(table) + 1, self.where)
+
+
+def open_reader(path: Path, dialect: Dialect, named: bool) -> Reader | ParquetReader:
+    """`named` puts the file's name in error records, for sources of several files."""
+    file, shown = path.open("rb"), path.name if named else ""
+    if (dialect.format or format_named_by(path.name)) == "parquet" or (
+        file.seekable() and file.peek(5)[:5] == b"PAR1\x15"
+    ):
+        return ParquetReader(file, str(path), shown)
+    return Reader(file, str(path), dialect, shown)
+
+
+class Files(Prefetching):
+    """Several files in order. Tokens are those of `Follower`, so `serve` can take over from `run`."""
+
+    def __init__(self, patterns: Sequence[str], dialect: Dialect) -> None:
+        self.dialect, self.paths = dialect, []
+        for pattern in patterns:
+            if not (found := expand(pattern)):
+                raise SourceSettingsError(f"there is no file at {pattern}")
+            self.paths += found
+        self.resumable = self.rereadable = all(path.is_file() for path in self.paths)
+        self._total, self._done = sum(path.stat().st_size for path in self.paths), 0
+
+    def batches(self, token: Any) -> Iterator[Batch]:
+        current, entries = token or (None, [])
+        if len(entries) == len(self.paths) == 1:  # the one file may have moved; its marks will tell
+            entries = [(entries[0][0], os.path.abspath(self.paths[0]), *entries[0][2:])]
+        known = {entry[1]: entry for entry in entries}
+        in_hand = next((entry[1] for entry in entries if entry[0] == current), None)
+        paths = sorted(self.paths, key=lambda path: os.path.abspath(path) != in_hand)
+        if in_hand and os.path.abspath(paths[0]) != in_hand:
+            raise Replaced(f"{in_hand} was being read, and is no longer among the inputs")
+        for path in paths:
+            name, facts, before = os.path.abspath(path), path.stat(), self._done
+            _, _, mark, stamp = known.get(name, (None, None, Mark(), None))
+            if token is None or not stamp or tuple(stamp) != stamp_of(facts):
+                reader = open_reader(path, self.dialect, len(self.paths) > 1)
+                with reader.file:
+                    reader.skip_to(Mark(*mark))
+                    known[name] = facts.st_ino, name, reader.mark(), None
+                    while batch := reader.read(self.numeric):
+                        batch.start = Position((facts.st_ino, list(known.values())))
+                        known[name] = facts.st_ino, name, reader.mark(), None
+                        batch.end = Position((facts.st_ino, list(known.values())))
+                        self._done = before + (reader.file.tell() if self.resumable else 0)
+                        yield batch
+                known[name] = facts.st_ino, name, reader.mark(), stamp_of(facts)
+            self._done = before + facts.st_size
+
+    def progress(self) -> float | None:
+        return self._done / self._total if self.resumable and self._total else None
+
+
+class StandardInput(Prefetching):
+    resumable = rereadable = False
+    pause_seconds = 1.0
+
+    def __init__(self, dialect: Dialect) -> None:
+        self.dialect = dialect
+
+    def batches(self, token: Any) -> Iterator[Batch]:
+        # Not `sys.stdin.buffer`: a thread that is blocked on it aborts the interpreter's exit.
+        file = open(sys.stdin.fileno(), "rb", closefd=False)  # noqa: SIM115
+        reader = Reader(file, "standard input", self.dialect)
+        while batch := reader.read(self.numeric):
+            yield batch

@@ -1,0 +1,118 @@
+"""JSON: one event, JSON Lines, and an array of events."""
+
+import json
+import math
+import re
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from streamnb_connectors.batch import Batch, Event
+
+from .base import NOT_UTF8, Format
+
+_TYPE_NAMES = {list: "an array", str: "a string", bool: "true or false", type(None): "null"}
+_TOO_DEEP = "nested too deeply"
+_decode_event = msgspec.json.Decoder(dict[str, Any]).decode
+
+
+def _checked(pairs: list[tuple[str, Any]]) -> Event:
+    for name, value in pairs:
+        if isinstance(value, float) and math.isinf(value):
+            raise OverflowError(f"column {name!r} is infinite")
+    return dict(pairs)
+
+
+# Python's own JSON writer puts NaN for a missing number, so people's files have it.
+_lenient = json.JSONDecoder(
+    object_pairs_hook=_checked, parse_constant=lambda word: None if word == "NaN" else math.inf
+)
+
+
+def as_event(value: Any) -> Event | str:
+    """A decoded value as an event, or why it is not one."""
+    if isinstance(value, dict):
+        return value
+    return f"an event must be a JSON object, not {_TYPE_NAMES.get(type(value), 'a number')}"
+
+
+def decode_event(data: bytes) -> Event | str:
+    """An event, or why these bytes are not one. The cause never repeats a value from them."""
+    try:
+        return _decode_event(data)
+    except (ValueError, RecursionError, msgspec.DecodeError):
+        pass
+    try:
+        return _whole(as_event(_lenient.decode(data.decode("utf-8-sig"))))
+    except UnicodeError:
+        return NOT_UTF8
+    except json.JSONDecodeError as error:
+        return f"not JSON: {error.msg.lower().removesuffix(' at')} at character {error.pos + 1}"
+    except RecursionError:
+        return _TOO_DEEP
+    except OverflowError as error:
+        return str(error)
+    except ValueError:
+        return "a number has too many digits"
+
+
+def _whole(event: Event | str) -> Event | str:
+    try:
+        msgspec.json.encode(event)
+    except UnicodeError:
+        return "a string has half of a surrogate pair"
+    return event
+
+
+def batch_of(decoded: list[Event | str], places: Any) -> Batch:
+    """A batch in which each string is the cause of a fault."""
+    faults = {at: cause for at, cause in enumerate(decoded) if type(cause) is str}
+    events: list[Any] = [{} if type(e) is str else e for e in decoded] if faults else decoded
+    return Batch(events, np.asarray(places, np.int64), faults=faults)
+
+
+class JsonLines(Format):
+    def parse(
+        self, block: bytes, line: int, final: bool, numeric: frozenset[str]
+    ) -> tuple[Batch, int]:
+        lines = block.split(b"\n")
+        kept = [at for at, text in enumerate(lines) if text and not text.isspace()]
+        return batch_of([decode_event(lines[at]) for at in kept], np.array(kept) + line), len(block)
+
+
+class JsonArray(Format):
+    """`[{...}, {...}]`, or objects one after another, read without holding the whole file."""
+
+    whole_lines = False
+    _between = re.compile(r"[\s,\]]*")
+    _loose = json.JSONDecoder()
+
+    def start(self, head: bytes, final: bool) -> int | None:
+        return head.index(b"[") + 1 if head.lstrip().startswith(b"[") else 0
+
+    def parse(
+        self, block: bytes, line: int, final: bool, numeric: frozenset[str]
+    ) -> tuple[Batch, int]:
+        text, done = block.decode(errors="surrogateescape"), 0
+        decoded, places = [], []
+        while (start := self._between.match(text, done).end()) < len(text):  # type: ignore[union-attr]
+            try:
+                end = self._loose.raw_decode(text, start)[1]
+            except (ValueError, RecursionError) as error:
+                # Cut short, or broken? More bytes will tell, unless some records came first.
+                if decoded or not (final or len(text) - getattr(error, "pos", 0) > 1 << 20):
+                    break
+                line += text.count("\n", 0, getattr(error, "pos", start))
+                raise ValueError(
+                    f"line {line} is not JSON: {getattr(error, 'msg', _TOO_DEEP)}"
+                ) from None
+            if end == len(text) and not final:
+                break
+            line += text.count("\n", done, start)
+            places.append(line)
+            decoded.append(decode_event(text[start:end].encode(errors="surrogateescape")))
+            line, done = line + text.count("\n", start, end), end
+        else:
+            done = len(text)
+        return batch_of(decoded, places), len(text[:done].encode(errors="surrogateescape"))

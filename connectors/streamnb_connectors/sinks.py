@@ -1,0 +1,188 @@
+"""Where records go: a file, standard output, or a user's own function."""
+
+import abc
+import gzip
+import io
+import os
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import IO, Any
+
+import polars as pl
+
+from .batch import Position
+from .errors import SourceSettingsError
+from .reader import COMPRESSIONS, format_named_by
+from .records import Records
+
+# A spreadsheet runs a cell that starts so as a formula, unless the cell is just a number.
+_FORMULA = r"^\s*[=+\-@]|^[\t\r]"
+_NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
+
+
+class Sink(abc.ABC):
+    resumable = False  # whether what was written after a token can be taken back
+    identity: str | None = None  # a state that was made with one such sink refuses another
+
+    def open(self, token: Any) -> None:  # noqa: B027 (not every sink holds something)
+        """Start afresh if `token` is None; else drop whatever was written after it."""
+
+    @abc.abstractmethod
+    def write(self, records: Records) -> None: ...
+
+    def token(self) -> Any:
+        """Stands for all that has been written."""
+        return None
+
+    def holds(self, token: Any) -> bool:
+        """Whether all that was written up to `token` is still there."""
+        return True
+
+    def sync(self) -> None:  # noqa: B027
+        """Make what has been written survive a power cut."""
+
+    def close(self) -> None:  # noqa: B027
+        pass
+
+
+class Journal(abc.ABC):
+    """Keeps an entry for each batch. A sink that is one commits its records with the entry."""
+
+    @abc.abstractmethod
+    def replay(self, checkpoint: int, token: Any) -> Iterator[bytes]:
+        """The entries since the checkpoint of this number, which saved this `journal_token`."""
+
+    @abc.abstractmethod
+    def commit(self, entry: bytes, positions: Mapping[str, Position], durable: bool) -> None:
+        """Add an entry. It survives a kill and, if `durable`, a power cut."""
+
+    def journal_token(self) -> Any:
+        return None
+
+    def checkpointed(self, number: int, oldest_kept: int) -> None:  # noqa: B027
+        """Entries from before the oldest checkpoint are no longer needed."""
+
+
+class Callback(Sink):
+    def __init__(self, take: Callable[[dict[str, Any]], Any]) -> None:
+        self.take = take
+
+    def write(self, records: Records) -> None:
+        for record in records.dicts():
+            self.take(record)
+
+
+def _render(records: Records, form: str, header: bool) -> bytes:
+    if form == "jsonl":
+        return records.json_lines()
+    written, text = io.BytesIO(), pl.col("^id|key|prediction|error|raw$")
+    unsafe = text.str.contains(_FORMULA) & ~text.str.contains(_NUMBER)
+    table = records.table().with_columns(
+        pl.when(unsafe).then("'" + text).otherwise(text).name.keep()
+    )
+    table.write_csv(written, include_header=header, separator="\t" if form == "tsv" else ",")
+    return written.getvalue()
+
+
+class StandardOutput(Sink):
+    def __init__(self, form: str) -> None:
+        self.form, self._started = form, False
+
+    def write(self, records: Records) -> None:
+        sys.stdout.buffer.write(_render(records, self.form, not self._started))
+        sys.stdout.buffer.flush()
+        self._started = True
+
+
+class TextFile(Sink):
+    """Each batch is compressed on its own, so the file can be cut back to any batch's end."""
+
+    def __init__(self, path: Path, form: str) -> None:
+        self.path, self.form = path, form
+        self.resumable = path.is_file() or not path.exists()
+        self._file: IO[bytes] | None = None
+        self._length = 0
+
+    def holds(self, token: Any) -> bool:
+        return not token or (self.path.exists() and self.path.stat().st_size >= token)
+
+    def open(self, token: Any) -> None:
+        if not self.holds(token):
+            raise SourceSettingsError(
+                f"{self.path} is shorter than the {token:,} bytes of records already written to it; "
+                "put it back, or name another --out to carry on into a new file"
+            )
+        self._file, self._length = self.path.open("ab", buffering=0), token or 0
+        if self.resumable and self._file.tell() > self._length:
+            self._file.truncate(self._length)
+
+    def write(self, records: Records) -> None:
+        assert self._file is not None
+        data = _render(records, self.form, not self._length)
+        compression = COMPRESSIONS.get(self.path.suffix.lower())
+        if compression == "gzip":
+            data = gzip.compress(data, 1, mtime=0)
+        elif compression:
+            import pyarrow as pa  # slow to import
+
+            data = pa.compress(data, compression, asbytes=True)
+        write_all(self._file, data, self.path)
+        self._length += len(data)
+
+    def token(self) -> Any:
+        return self._length
+
+    def sync(self) -> None:
+        if self._file is not None and self.resumable:
+            os.fsync(self._file.fileno())
+
+    def close(self) -> None:
+        if self._file is not None:
+            self._file.close()
+
+
+def write_all(file: IO[bytes], data: bytes, path: Path) -> None:
+    """Write to an unbuffered file. A failure, such as a full disk, names the path."""
+    rest = memoryview(data)
+    try:
+        while rest:
+            rest = rest[file.write(rest) :]
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from error
+
+
+class ParquetFile(Sink):
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._writer: Any = None
+
+    def write(self, records: Records) -> None:
+        import pyarrow.parquet as pq  # slow to import
+
+        table = records.table().to_arrow()
+        if self._writer is None:
+            self._writer = pq.ParquetWriter(
+                self.path, table.schema, use_dictionary=["prediction"], write_statistics=False
+            )
+        self._writer.write_table(table)
+
+    def close(self) -> None:
+        if self._writer is not None:
+            self._writer.close()
+
+
+def file_sink(target: str, form: str | None) -> Sink:
+    """A sink for a path, whose extension picks the format, or for "-"."""
+    if target == "-" and form != "parquet":
+        return StandardOutput(form or "jsonl")
+    path = Path(target)
+    form = form or format_named_by(target) or ("jsonl" if not path.suffix else None)
+    if form not in ("jsonl", "json", "csv", "tsv", "parquet") or target == "-":
+        raise SourceSettingsError(
+            f"cannot write records to {target}: end the name in .jsonl, .csv, .tsv or .parquet, "
+            "or set output.format"
+        )
+    if form == "parquet":
+        return ParquetFile(path)
+    return TextFile(path, "jsonl" if form == "json" else form)

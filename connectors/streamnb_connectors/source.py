@@ -1,0 +1,108 @@
+"""What every source offers, and the base of those that block while they read."""
+
+import abc
+import enum
+import queue
+import threading
+import time
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any
+
+from .batch import Batch
+
+
+class Status(enum.Enum):
+    BEHIND = "behind"  # more events are known to be coming
+    IDLE = "idle"  # caught up, for now
+    ENDED = "ended"
+
+
+class Source(abc.ABC):
+    """Events in one or more lanes, each in its own order. A file has one lane, named ""."""
+
+    identity = "files"  # a state that was made with one source refuses another
+    resumable = True  # whether a token leads back to its place
+    rereadable = True  # whether what came after a token will still be there for a replay
+    moves_on = False  # whether starting later would mean starting somewhere else
+    # Columns that a text format may parse straight to numbers. A hint, which only saves time.
+    numeric: frozenset[str] = frozenset()
+
+    @abc.abstractmethod
+    def open(self, tokens: Mapping[str, Any]) -> None:
+        """Start each lane at its token, or else at its beginning."""
+
+    @abc.abstractmethod
+    def poll(self, full: Collection[str]) -> list[Batch]:
+        """What has come, without waiting long. Lanes in `full` should be left alone."""
+
+    @abc.abstractmethod
+    def lanes(self) -> dict[str, Status]:
+        """How each lane stood at the last poll."""
+
+    def first_token(self, lane: str) -> Any:
+        """Where a lane that had no token has started, if that is not simply its beginning."""
+        return None
+
+    def done_with(self, tokens: Mapping[str, Any]) -> None:  # noqa: B027
+        """All before these tokens has been committed."""
+
+    def progress(self) -> float | None:
+        """The share that has been read, if the source knows its size."""
+        return None
+
+    def trouble(self) -> str | None:
+        """Why the source is stuck, if it is."""
+        return None
+
+    def lag(self) -> dict[str, int]:
+        """Unread messages per lane, if the source can tell."""
+        return {}
+
+    def close(self) -> None:  # noqa: B027 (not every source holds something)
+        """Let go of files, threads and connections."""
+
+
+class Prefetching(Source):
+    """A source with an end, read on a second thread so that parsing overlaps learning."""
+
+    pause_seconds = float("inf")  # silence after which a pipe or a generator counts as idle
+
+    @abc.abstractmethod
+    def batches(self, token: Any) -> Iterator[Batch]:
+        """Every batch after `token`, which is None at the beginning."""
+
+    def open(self, tokens: Mapping[str, Any]) -> None:
+        self._queue: queue.Queue[Batch | BaseException | None] = queue.Queue(2)
+        self._closed, self._ended, self._heard = False, False, time.monotonic()
+        threading.Thread(target=self._read, args=(tokens.get(""),), daemon=True).start()
+
+    def _read(self, token: Any) -> None:
+        try:
+            for batch in self.batches(token):
+                self._queue.put(batch)
+                if self._closed:
+                    return
+            self._queue.put(None)
+        except BaseException as error:
+            self._queue.put(error)
+
+    def poll(self, full: Collection[str]) -> list[Batch]:
+        if full or self._ended:
+            return []
+        try:
+            item = self._queue.get(timeout=0.02)
+        except queue.Empty:
+            return []
+        if isinstance(item, BaseException):
+            raise item
+        self._ended, self._heard = item is None, time.monotonic()
+        return [] if item is None else [item]
+
+    def lanes(self) -> dict[str, Status]:
+        paused = self._queue.empty() and time.monotonic() - self._heard > self.pause_seconds
+        return {"": Status.ENDED if self._ended else Status.IDLE if paused else Status.BEHIND}
+
+    def close(self) -> None:
+        self._closed = True
+        while not self._queue.empty():
+            self._queue.get_nowait()

@@ -1,0 +1,24 @@
+from typing import Any
+
+import click
+
+from . import options
+
+
+@click.command("run")
+@click.argument("source", nargs=-1)
+@options.reading
+@options.learning
+@options.writing
+@options.configuring
+def command(as_json: bool, **flags: Any) -> None:
+    """Score each event, then learn from it, to the source's end.
+
+    SOURCE is one or more files, a folder, - (standard input), kafka://HOST:PORT/TOPIC, or
+    river:NAME, such as river:Shuttle.
+    """
+    from streamnb.runner.job import make_job
+
+    from .work import work
+
+    work(make_job(options.settings_from(flags)), as_json)

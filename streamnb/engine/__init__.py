@@ -1,0 +1,1 @@
+"""Scores events, decides when each is learned, and counts. It reads no source and no clock."""

@@ -1,0 +1,86 @@
+"""`--delay`: labels that came with their events are held back, as if they had come late."""
+
+from collections import deque
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from streamnb.encoding.rows import Rows, concatenate
+from streamnb.kernels.loop import LEARN, SCORE
+from streamnb.kernels.shapes import Array
+
+from .plan import Plan
+
+
+class _Held(NamedTuple):
+    rows: Rows
+    steps: Array
+    guesses: Array
+    due: Array
+
+    def part(self, which: slice) -> "_Held":
+        return _Held(self.rows.take(which), self.steps[which], self.guesses[which], self.due[which])
+
+
+class Delay:
+    """It counts in ticks, which are positions or seconds, and never go back."""
+
+    def __init__(self, ticks: float) -> None:
+        self.ticks = ticks
+        self._queue: deque[_Held] = deque()
+
+    def rearrange(self, plan: Plan, ticks: Array) -> None:
+        """Move each row's learning to just before the first row that is scored a delay later."""
+        steps = plan.steps
+        scoring = np.flatnonzero(steps["action"] & SCORE)
+        own = np.flatnonzero(steps["action"] == SCORE | LEARN)
+        later, due = steps[own], ticks[steps["row"][own]] + self.ticks
+        later["action"], steps["action"][own] = LEARN, SCORE
+        moments = ticks[steps["row"][scoring]]
+        now = moments[-1] if len(moments) else -np.inf
+        ready = int(np.searchsorted(due, now, "right"))
+        self._to_hold = later[ready:], due[ready:]
+        earlier, earlier_due = self.release(plan, now)
+        before = scoring[np.searchsorted(moments, np.concatenate([earlier_due, due[:ready]]))]
+        plan.steps = np.insert(steps, before, np.concatenate([earlier, later[:ready]]))
+
+    def release(self, plan: Plan, now: float) -> tuple[Array, Array]:
+        """Attach the held rows that are due by `now`. Returns their steps, and when each is due."""
+        taken = []
+        while self._queue and self._queue[0].due[0] <= now:
+            held = self._queue.popleft()
+            count = int(np.searchsorted(held.due, now, "right"))
+            taken.append(held.part(slice(count)))
+            if count < len(held.due):
+                self._queue.appendleft(held.part(slice(count, None)))
+        first = plan.attach([held.rows for held in taken], [held.guesses for held in taken])
+        steps = np.concatenate([plan.steps[:0], *(held.steps for held in taken)])
+        steps["row"] = first + np.arange(len(steps))
+        return steps, np.concatenate([np.zeros(0), *(held.due for held in taken)])
+
+    def hold(self, plan: Plan) -> None:
+        """Keep the rows that were not due yet, now that the plan has scored them."""
+        steps, due = self._to_hold
+        if len(steps):
+            rows = plan.rows.take(steps["row"]).compacted()
+            self._queue.append(_Held(rows, steps, plan.guesses[steps["row"]], due))
+
+    def export(self) -> tuple[dict[str, Any], dict[str, Array]]:
+        if not self._queue:
+            return {}, {}
+        parts, *others = zip(*self._queue, strict=True)
+        rows = concatenate(parts)
+        arrays = dict(zip(_Held._fields[1:], map(np.concatenate, others), strict=True))
+        arrays |= {
+            "numbers": rows.numbers,
+            "spans": rows.spans,
+            "text": np.frombuffer(rows.text, np.uint8),
+        }
+        return {"number_names": rows.number_names, "string_names": rows.string_names}, arrays
+
+    def restore(self, header: Mapping[str, Any], arrays: Mapping[str, Array]) -> None:
+        if header:
+            numbers, spans, text = arrays["numbers"], arrays["spans"], arrays["text"].tobytes()
+            rows = Rows(header["number_names"], numbers, header["string_names"], spans, text)
+            self._queue.append(_Held(rows, arrays["steps"], arrays["guesses"], arrays["due"]))

@@ -1,0 +1,97 @@
+"""The events and labels that are waiting for each other, on disk.
+
+It is a log of facts that never change. So going back to a checkpoint is deleting the later facts,
+and a checkpoint costs the same however many are waiting.
+"""
+
+import contextlib
+import sqlite3
+from collections.abc import Iterable, Iterator
+from itertools import takewhile
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import msgspec
+
+from streamnb.errors import StreamNBError
+
+WAITING, EARLY_LABEL, JOINED = range(3)
+
+
+class Fact(NamedTuple):
+    number: int
+    id: str
+    kind: int
+    deadline: float  # rises with `number`
+    label: int  # by the metrics' numbering, or -1
+    event: bytes | None
+
+
+class Ledger:
+    """Without a path it is a temporary file, which SQLite deletes."""
+
+    def __init__(self, path: Path | None) -> None:
+        self.path = path
+        with self._reporting():
+            self._db = sqlite3.connect(path or "", isolation_level=None, check_same_thread=False)
+            self._db.executescript(f"""
+                PRAGMA journal_mode = {"WAL" if path else "OFF"};
+                PRAGMA synchronous = NORMAL;
+                PRAGMA cache_size = -65536;
+                CREATE TABLE IF NOT EXISTS facts (
+                    number INTEGER PRIMARY KEY, id TEXT, kind INT, deadline REAL, label INT, event BLOB
+                );
+                CREATE INDEX IF NOT EXISTS facts_by_id ON facts (id);
+            """)
+
+    @contextlib.contextmanager
+    def _reporting(self) -> Iterator[None]:
+        try:
+            yield
+        except sqlite3.Error as error:
+            raise StreamNBError(f"{self.path or 'the store of waiting events'}: {error}") from error
+
+    def _facts(self, query: str, *values: Any) -> list[Fact]:
+        with self._reporting():
+            return list(map(Fact._make, self._db.execute(f"SELECT facts.* {query}", values)))
+
+    def about(self, ids: Iterable[str], after: int) -> list[Fact]:
+        """The facts on these ids that come after a number, each id's in order."""
+        wanted = msgspec.json.encode(sorted(ids)).decode()
+        query = "FROM json_each(?) AS ids CROSS JOIN facts ON facts.id = ids.value WHERE number > ?"
+        return sorted(self._facts(query, wanted, after))
+
+    def following(self, after: int, until: float, limit: int) -> list[Fact]:
+        """The next facts, as far as their deadlines are reached by `until`."""
+        with self._reporting():
+            rows = self._db.execute("SELECT * FROM facts WHERE number > ? LIMIT ?", (after, limit))
+            facts = list(map(Fact._make, takewhile(lambda row: row[3] <= until, rows)))
+            rows.close()
+        return facts
+
+    def add(self, facts: list[Fact]) -> None:
+        if facts:
+            with self._reporting():
+                self._db.execute("BEGIN")
+                self._db.executemany("INSERT INTO facts VALUES (?, ?, ?, ?, ?, ?)", facts)
+                self._db.execute("COMMIT")
+
+    def last(self) -> int:
+        with self._reporting():
+            return int(self._db.execute("SELECT coalesce(max(number), 0) FROM facts").fetchone()[0])
+
+    def rewind(self, last: int) -> None:
+        with self._reporting():
+            self._db.execute("DELETE FROM facts WHERE number > ?", (last,))
+
+    def discard(self, through: int) -> None:
+        """Delete facts that no checkpoint needs any more. Their pages are used again."""
+        with self._reporting():
+            self._db.execute("DELETE FROM facts WHERE number <= ?", (through,))
+
+    def sync(self) -> None:
+        with self._reporting():
+            self._db.execute("PRAGMA wal_checkpoint(FULL)")
+
+    def close(self) -> None:
+        self._db.close()

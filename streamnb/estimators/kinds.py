@@ -1,0 +1,57 @@
+"""Makes models by the name of their kind: new from settings, or loaded from a file."""
+
+import difflib
+import importlib
+import inspect
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from streamnb import storage
+from streamnb.errors import ModelFileError, SettingsError
+from streamnb.kernels.shapes import Array
+
+from .model import Model
+
+DEFAULT = "nb"
+KINDS = {
+    "nb": "naive_bayes.NaiveBayes",
+    "id3": "windowed_id3.WindowedID3",
+    "belief": "beliefs.Beliefs",
+}
+
+
+def class_of(kind: str) -> Any:
+    module, name = KINDS[kind].split(".")
+    return getattr(importlib.import_module(f"streamnb.estimators.{module}"), name)
+
+
+def create(kind: str, parameters: Mapping[str, Any]) -> Any:
+    """A new model from the names that settings use."""
+    if kind not in KINDS:
+        raise SettingsError(f"there is no model {kind!r}; choose from {', '.join(KINDS)}")
+    known = list(inspect.signature(class_of(kind)).parameters)
+    for name in parameters.keys() - known:
+        close = difflib.get_close_matches(name, known, 1)
+        hint = f"did you mean model.{close[0]}?" if close else f"it has {', '.join(known)}"
+        raise SettingsError(f"the {kind} model has no setting model.{name}; {hint}")
+    return class_of(kind)(**parameters)
+
+
+def restore(header: Mapping[str, Any], arrays: Mapping[str, Array]) -> Model:
+    """The model that `Model.export` gave these for."""
+    model: Model = class_of(header["kind"]).restore(header, arrays)
+    return model
+
+
+def load(path: str | os.PathLike[str]) -> Any:
+    """Open a saved model of any kind, or the one in a state folder's newest checkpoint."""
+    file = Path(path)
+    if file.is_dir() and (checkpoints := storage.checkpoints_in(file)):
+        file = checkpoints[-1]
+    sections = storage.read_sections(file)
+    try:
+        return restore(*sections["model"])
+    except (KeyError, TypeError, ValueError) as error:
+        raise ModelFileError(f"{path} is not a whole streamnb model: {error}") from error

@@ -1,0 +1,120 @@
+"""Naive Bayes over numbers, categories and text."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from streamnb.errors import SettingsError
+from streamnb.models.bayes import BayesModel
+
+from . import parameters
+from .classifier import Classifier
+
+_SMALLEST_LOG = -600  # likelihoods past e^±600 are rescaled before they leave a float's range
+
+
+class NaiveBayes(Classifier):
+    """Naive Bayes: Gaussian for numbers, Laplace counts for categories and words.
+
+    Parameters
+    ----------
+    alpha
+        Laplace smoothing, added to every count.
+    shrinkage
+        How many rows' worth of a feature's overall variance each class starts with. 0 gives the
+        plain maximum-likelihood variance.
+    priors
+        A probability per class, or "uniform". Classes left out share what remains. By default
+        priors are learned. It can be changed on a trained model.
+    half_life
+        After this many more rows, a row counts half. By default nothing is forgotten.
+    bins
+        Count numbers in this many adaptive bins, in place of the Gaussian.
+    categorical, text
+        Columns to treat so, whatever they look like.
+    threshold
+        One class and a probability: that class is predicted when it reaches it, and only then.
+    max_values
+        The most categories or words kept per column, over all keys.
+    key, max_keys
+        Keep one model per value of this column, for at most so many values.
+
+    Examples
+    --------
+    >>> model = NaiveBayes()
+    >>> model.learn_one({"amount": 12.5, "country": "SE"}, "ok")
+    >>> model.learn_one({"amount": 950.0, "country": "XX"}, "fraud")
+    >>> model.predict_one({"amount": 900.0})
+    'fraud'
+    """
+
+    kind = "nb"
+    _model: BayesModel
+
+    def __init__(
+        self,
+        alpha: float = 1.0,
+        shrinkage: float = 0.1,
+        priors: Mapping[Any, float] | str | None = None,
+        half_life: float | None = None,
+        bins: int | None = None,
+        categorical: Sequence[str] = (),
+        text: Sequence[str] = (),
+        threshold: Mapping[Any, float] | None = None,
+        max_values: int = 100_000,
+        key: str | None = None,
+        max_keys: int = 100_000,
+    ) -> None:
+        super().__init__(categorical, text, threshold, max_values)
+        self.alpha = parameters.number("alpha", alpha, 0, 1e30)
+        self.shrinkage = parameters.number("shrinkage", shrinkage, 0, 1e30)
+        self.half_life = (
+            None if half_life is None else parameters.number("half_life", half_life, 0.1)
+        )
+        self.bins = None if bins is None else parameters.whole("bins", bins, 2, 1024)
+        self.key = key
+        self.max_keys = parameters.whole("max_keys", max_keys, 1, 2**31)
+        self.as_strings |= set(parameters.columns("key", key))
+        self._model = BayesModel(
+            self.alpha, self.shrinkage, self.half_life, self.bins, self.text, self.max_values,
+            key, self.max_keys,
+        )  # fmt: skip
+        self.priors = priors
+
+    @property
+    def priors(self) -> Mapping[Any, float] | str | None:
+        return self._priors
+
+    @priors.setter
+    def priors(self, priors: Mapping[Any, float] | str | None) -> None:
+        if priors is not None and priors != "uniform":
+            priors = parameters.probabilities("priors", priors)
+            if (total := sum(priors.values())) > 1 + 1e-6:
+                raise SettingsError(f"priors must sum to at most 1, but they sum to {total:.6g}")
+        self._priors = priors
+        self._model.set_priors(priors)
+
+    @property
+    def _mutable_attributes(self) -> set[str]:
+        return {"priors", "threshold"}
+
+    def explain_one(self, x: Mapping[Any, Any]) -> dict[str, Any]:
+        """Why: per class, the log `prior` and each feature's `evidence` add up to the `score`."""
+        with self._lock:
+            probabilities = self.predict_proba_one(x)
+            prior, evidence = self._model.evidence()
+        score = {c: prior[c] + sum(feature[c] for feature in evidence.values()) for c in prior}
+        return {
+            "probabilities": probabilities,
+            "score": score,
+            "prior": prior,
+            "evidence": evidence,
+        }
+
+    def likelihoods_one(self, x: Mapping[Any, Any]) -> dict[Any, float]:
+        """P(x | class), for `Belief.update`. If too small for a float, all are scaled alike."""
+        explanation = self.explain_one(x)
+        logs = {c: score - explanation["prior"][c] for c, score in explanation["score"].items()}
+        top = max(logs.values(), default=0.0)
+        shift = top if abs(top) > -_SMALLEST_LOG / 2 else 0.0
+        return {c: math.exp(max(log - shift, _SMALLEST_LOG)) for c, log in logs.items()}

@@ -1,0 +1,255 @@
+"""Naive Bayes: Welford moments or bins for numbers, Laplace counts for categories and words.
+
+Arrays are stacked by `slot` (one per key) and `layer` (one per rate of forgetting), so a single
+model, models per key and an ensemble's members share these kernels.
+"""
+
+import math
+from typing import Annotated, NamedTuple
+
+import numpy as np
+
+from .bins import BIN, nearest, place
+from .features import Features
+from .jit import fused, inline, kernel
+from .lanes import DOUBLES, any_of, greater, lesser, like, load, product, sqrt, store, total, where
+from .maths import fill, softmax
+from .shapes import Array, Shape, record
+
+WEIGHT, MEAN, M2 = range(3)
+_FADED = 1e-150  # weights below this become 0, before they turn into slow subnormal numbers
+_NARROWEST = 1e9  # no class's variance is further than this factor from the feature's own
+_FURTHEST = 1e8  # in standard deviations; past it, squares would lose the classes' differences
+
+# Each row learned multiplies all weights by `row_decay`, and its own class's by `class_decay`.
+LAYER = record(alpha="f8", shrinkage="f8", row_decay="f8", class_decay="f8")
+# Counts are stored divided by `scale`, so forgetting one row does not have to visit them all.
+# A scale of 0 marks a class that this slot has not learned.
+CLASS = record(weight="f8", scale="f8")
+
+
+class Bayes(NamedTuple):
+    layers: Annotated[Array, Shape("layers", dtype=LAYER)]
+    priors: Annotated[Array, Shape("classes", fill=np.nan)]
+    classes: Annotated[Array, Shape("slots", "layers", "classes", dtype=CLASS)]
+    moments: Annotated[Array, Shape("slots", "layers", "classes", 3, "numbers")]
+    overall: Annotated[Array, Shape("slots", "layers", 3, "numbers")]
+    counts: Annotated[Array, Shape("values", "layers", "classes")]
+    totals: Annotated[Array, Shape("slots", "layers", "strings", "classes")]
+    bins: Annotated[Array, Shape("slots", "numbers", "bins", dtype=BIN)]
+    bin_counts: Annotated[Array, Shape("slots", "numbers", "bins", "classes")]
+    bins_used: Annotated[Array, Shape("slots", "numbers", dtype="i8")]
+    # What `weigh` leaves behind. A number's evidence is exponent + log(precision) / 2, up to a
+    # term that all classes share.
+    inverse_variance: Annotated[Array, Shape("numbers", scratch=True)]
+    exponent: Annotated[Array, Shape("classes", "numbers", scratch=True)]
+    precision: Annotated[Array, Shape("classes", "numbers", fill=1, scratch=True)]
+    string_evidence: Annotated[Array, Shape("classes", "strings", scratch=True)]
+    prior: Annotated[Array, Shape("classes", scratch=True)]
+
+
+@fused
+def _weigh_gaussians(bayes: Bayes, features: Features, slot: int, layer: int) -> None:
+    """A class's variance, (M2 + kV) / (weight + k), is worked out in units of the overall V."""
+    size, k = features.size[0], bayes.layers[layer].shrinkage
+    overall, moments = bayes.overall[slot, layer], bayes.moments[slot, layer]
+    for f in range(0, size.numbers, DOUBLES):
+        x, centre = load(features.x, f), load(overall, (MEAN, f))
+        rows, m2 = load(overall, (WEIGHT, f)), load(overall, (M2, f))
+        usable = (x == x) & (m2 > rows * 1e-280)
+        inverse = where(usable, rows / m2, 0.0)
+        x = where(usable, x, centre)
+        if any_of((x - centre) * (x - centre) * inverse > _FURTHEST**2):
+            reach = _FURTHEST / sqrt(inverse)
+            x = greater(lesser(x, centre + reach), centre - reach)
+        store(bayes.inverse_variance, f, inverse)
+        for c in range(size.classes):
+            weight = load(moments, (c, WEIGHT, f))
+            ratio = (weight + k) / (load(moments, (c, M2, f)) * inverse + k)
+            ratio = lesser(greater(ratio, 1 / _NARROWEST), _NARROWEST)
+            ratio = where(usable & (weight > 0), ratio, 1.0)
+            distance = x - where(weight > 0, load(moments, (c, MEAN, f)), centre)
+            store(bayes.exponent, (c, f), -0.5 * ratio * (distance * distance * inverse))
+            store(bayes.precision, (c, f), ratio)
+
+
+@kernel
+def _weigh_bins(bayes: Bayes, features: Features, slot: int) -> None:
+    size, alpha = features.size[0], bayes.layers[0].alpha
+    for f in range(size.numbers):
+        used = 0 if math.isnan(features.x[f]) else bayes.bins_used[slot, f]
+        at = nearest(bayes.bins[slot, f], used, features.x[f])
+        for c in range(size.classes):
+            count = bayes.bin_counts[slot, f, at, c] * bayes.classes[slot, 0, c].scale
+            share = (count + alpha) / (bayes.moments[slot, 0, c, WEIGHT, f] + alpha * used)
+            bayes.exponent[c, f] = math.log(share) if used > 1 else 0.0
+            bayes.precision[c, f] = 1.0
+
+
+@kernel
+def _weigh_strings(bayes: Bayes, features: Features, slot: int, layer: int) -> None:
+    size, alpha = features.size[0], bayes.layers[layer].alpha
+    for c in range(size.classes):
+        fill(bayes.string_evidence[c], size.strings, 0.0)
+    for t in range(features.hand[0].tokens):
+        entry, column = features.tokens[t].entry, features.tokens[t].column
+        if entry:
+            smoothing = alpha * features.distinct[slot, column]
+            for c in range(size.classes):
+                scale = bayes.classes[slot, layer, c].scale
+                count = bayes.counts[entry, layer, c] * scale
+                whole = bayes.totals[slot, layer, column, c] * scale
+                bayes.string_evidence[c, column] += math.log((count + alpha) / (whole + smoothing))
+
+
+@fused
+def _weigh_priors(bayes: Bayes, classes: int, slot: int, layer: int) -> None:
+    """Classes without a set prior share what the set ones leave, by their smoothed weights."""
+    alpha, known = bayes.layers[layer].alpha, bayes.classes[slot, layer]
+    left, shared = 1.0, 0.0
+    for c in range(classes):
+        if known[c].scale and math.isnan(bayes.priors[c]):
+            shared += known[c].weight + alpha
+        elif known[c].scale:
+            left -= bayes.priors[c]
+    for c in range(classes):
+        prior = bayes.priors[c]
+        if math.isnan(prior):
+            prior = left * (known[c].weight + alpha) / shared
+        bayes.prior[c] = max(prior, _FADED) if known[c].scale else np.nan
+
+
+@inline
+def weigh(bayes: Bayes, features: Features, slot: int, layer: int, scores: Array) -> None:
+    """Each class's log score for the row in hand; NaN for a class that the slot has not learned."""
+    size = features.size[0]
+    _weigh_priors(bayes, size.classes, slot, layer)
+    if bayes.bins.shape[2]:
+        _weigh_bins(bayes, features, slot)
+    else:
+        _weigh_gaussians(bayes, features, slot, layer)
+    if size.strings:
+        _weigh_strings(bayes, features, slot, layer)
+    for c in range(size.classes):
+        # Multiplying first saves logarithms, and 32 bounded factors cannot overflow.
+        score, factor = 0.0, bayes.prior[c]
+        for start in range(0, max(size.numbers, 1), 32):
+            exponent, precision = like(scores, 0.0), like(scores, 1.0)
+            for f in range(start, min(start + 32, size.numbers), DOUBLES):
+                exponent += load(bayes.exponent, (c, f))
+                precision *= load(bayes.precision, (c, f))
+            score += total(exponent) + math.log(factor * math.sqrt(product(precision)))
+            factor = 1.0
+        for column in range(size.strings):
+            score += bayes.string_evidence[c, column]
+        scores[c] = score
+
+
+@inline
+def welford(moments: Array, values: Array, n: int, weight: float) -> None:
+    for f in range(0, n, DOUBLES):
+        x, before, mean = load(values, f), load(moments, (WEIGHT, f)), load(moments, (MEAN, f))
+        distance, share = where(x == x, x - mean, 0.0), weight / (before + weight)
+        store(moments, (WEIGHT, f), where(x == x, before + weight, before))
+        store(moments, (MEAN, f), mean + distance * share)
+        store(moments, (M2, f), load(moments, (M2, f)) + distance * distance * share * before)
+
+
+@inline
+def fade(moments: Array, n: int, decay: float) -> None:
+    """Forgetting multiplies; subtracting old rows from these sums would cancel badly."""
+    for f in range(0, n, DOUBLES):
+        weight, m2 = load(moments, (WEIGHT, f)) * decay, load(moments, (M2, f)) * decay
+        store(moments, (WEIGHT, f), where(weight > _FADED, weight, 0.0))
+        store(moments, (M2, f), where((weight > _FADED) & (m2 > 1e-290), m2, 0.0))
+
+
+@kernel
+def _rescale(bayes: Bayes, features: Features, slot: int, layer: int, c: int) -> None:
+    """Fold a class's scale into its counts before they overflow."""
+    size, known = features.size[0], bayes.classes[slot, layer, c]
+    for entry in range(1, size.values):
+        if features.entries[entry].slot == slot:
+            bayes.counts[entry, layer, c] *= known.scale
+    for column in range(size.strings):
+        bayes.totals[slot, layer, column, c] *= known.scale
+    for f in range(size.numbers):
+        for b in range(bayes.bins_used[slot, f]):
+            bayes.bin_counts[slot, f, b, c] *= known.scale
+    known.scale = 1.0
+
+
+@kernel
+def _count_bins(bayes: Bayes, features: Features, slot: int, label: int, weight: float) -> None:
+    size, x = features.size[0], features.x
+    for f in range(size.numbers):
+        bins, counts, used = (
+            bayes.bins[slot, f],
+            bayes.bin_counts[slot, f],
+            bayes.bins_used[slot, f],
+        )
+        for b in range(used):
+            bins[b].weight *= bayes.layers[0].row_decay * (bins[b].weight > _FADED)
+        if not math.isnan(x[f]):
+            at, bayes.bins_used[slot, f] = place(bins, counts, used, size.classes, x[f], weight)
+            counts[at, label] += weight / bayes.classes[slot, 0, label].scale
+
+
+@inline
+def count(
+    bayes: Bayes, features: Features, slot: int, layer: int, label: int, weight: float
+) -> None:
+    """Learn the row in hand."""
+    size, rates, known = features.size[0], bayes.layers[layer], bayes.classes[slot, layer]
+    if rates.row_decay < 1:
+        fade(bayes.overall[slot, layer], size.numbers, rates.row_decay)
+    for c in range(size.classes):
+        decay = rates.row_decay * (rates.class_decay if c == label else 1.0)
+        if decay < 1 and known[c].scale:
+            known[c].weight *= decay * (known[c].weight > _FADED)
+            known[c].scale *= decay
+            fade(bayes.moments[slot, layer, c], size.numbers, decay)
+            if known[c].scale < _FADED:
+                _rescale(bayes, features, slot, layer, c)
+    if not known[label].scale:
+        known[label].scale = 1.0
+    known[label].weight += weight
+    welford(bayes.moments[slot, layer, label], features.x, size.numbers, weight)
+    welford(bayes.overall[slot, layer], features.x, size.numbers, weight)
+    if bayes.bins.shape[2]:
+        _count_bins(bayes, features, slot, label, weight)
+    stored = weight / known[label].scale
+    for t in range(features.hand[0].tokens):
+        token = features.tokens[t]
+        bayes.counts[token.entry, layer, label] += stored
+        bayes.totals[slot, layer, token.column, label] += stored
+
+
+class NaiveBayes(NamedTuple):
+    features: Features
+    bayes: Bayes
+
+
+def score(model: NaiveBayes, slot: int, out: Array) -> None:
+    weigh(model.bayes, model.features, slot, 0, out)
+    softmax(out, model.features.size[0].classes)
+
+
+def learn(model: NaiveBayes, slot: int, label: int, weight: float) -> None:
+    count(model.bayes, model.features, slot, 0, label, weight)
+
+
+def clear(model: NaiveBayes, slot: int) -> None:
+    """Empty a slot for another key."""
+    features, bayes = model.features, model.bayes
+    size = features.size[0]
+    features.generation[slot] += 1
+    fill(features.distinct[slot], size.strings, 0.0)
+    fill(bayes.bins_used[slot], size.numbers, 0)
+    for column in range(size.strings):
+        fill(bayes.totals[slot, 0, column], size.classes, 0.0)
+    for moment in range(3):
+        fill(bayes.overall[slot, 0, moment], size.numbers, 0.0)
+        for c in range(size.classes):
+            fill(bayes.moments[slot, 0, c, moment], size.numbers, 0.0)
+            bayes.classes[slot, 0, c].weight = bayes.classes[slot, 0, c].scale = 0.0

@@ -1,0 +1,93 @@
+"""Compiler options and the disk cache, in one place."""
+
+import contextlib
+import functools
+import hashlib
+import logging
+import os
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+import platformdirs
+from numba.core import event
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+# Without numba's reference counting (`_nrt`), arrays cost a few nanoseconds to pass and to slice.
+# The price is that kernels cannot allocate, so working space is part of each model's state.
+OPTIONS: dict[str, Any] = {
+    "nogil": True,
+    "error_model": "numpy",
+    "_nrt": False,
+    "no_cfunc_wrapper": True,
+}
+INNER: dict[str, Any] = OPTIONS | {"no_cpython_wrapper": True}
+
+
+def kernel(function: F) -> F:
+    """Compile a function that only other kernels call."""
+    return cast(F, numba.njit(**INNER)(function))
+
+
+def inline(function: F) -> F:
+    """A kernel so small, or called so often, that the call itself would show."""
+    return cast(F, numba.njit(**INNER, forceinline=True)(function))
+
+
+def fused(function: F) -> F:
+    """A kernel with one caller. Merging the two before compiling spares optimising it twice."""
+    return cast(F, numba.njit(**INNER, inline="always")(function))
+
+
+class Entry:
+    """A kernel that Python calls. It is compiled on first use and cached on disk."""
+
+    _lock = threading.Lock()
+
+    def __init__(self, function: Callable[..., Any], nogil: bool = True) -> None:
+        self._function, self._options = function, OPTIONS | {"nogil": nogil}
+
+    @functools.cached_property
+    def _dispatcher(self) -> Any:
+        dispatcher = numba.njit(**self._options)(self._function)
+        with self._lock:
+            theirs, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(_cache_folder())
+            with contextlib.suppress(RuntimeError):  # nowhere to write: compile on every start
+                dispatcher.enable_caching()
+            numba.config.CACHE_DIR = theirs
+        return dispatcher
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self._dispatcher(*arguments)
+
+    def unchecked(self, *types: Any) -> Callable[..., Any]:
+        """The machine code for these types. It skips the type checks, which outlast one event."""
+        with event.install_listener("numba:compile", _Announcer()):
+            return cast(Callable[..., Any], self._dispatcher.compile(types))
+
+
+class _Announcer(event.Listener):
+    announced = False
+
+    def on_start(self, _: Any) -> None:
+        if not self.announced:
+            self.announced = True
+            logging.getLogger("streamnb").info(
+                "Compiling the model for this machine. It takes a few seconds and happens once."
+            )
+
+    def on_end(self, _: Any) -> None:
+        pass
+
+
+@functools.cache
+def _cache_folder() -> Path:
+    """Numba misses changes to a kernel's callees in other files, so the name covers them all."""
+    digest = hashlib.sha256(repr(numba.config.BOUNDSCHECK).encode())
+    for source in sorted(Path(__file__).parent.glob("*.py")):
+        digest.update(source.read_bytes())
+    root = os.environ.get("NUMBA_CACHE_DIR") or platformdirs.user_cache_dir("streamnb")
+    return Path(root, digest.hexdigest()[:16])

@@ -1,0 +1,119 @@
+"""Turns probabilities into predictions, and keeps the score of a run beside two baselines."""
+
+import math
+from typing import Any
+
+from .jit import Entry, kernel
+from .loop import LEARN, SCORE
+from .shapes import Array, record
+
+BLOCK = 50  # labelled rows
+BLOCKS = 100  # the latest blocks are kept, for rolling figures and for the drift detector
+_RECENT = 5  # blocks that are compared with the ones before them
+_LEAST_PROBABILITY = 1e-15  # as in River's log loss
+
+# What was said of an event when it was scored. Classes are numbered by the metrics; -1 is none.
+GUESS = record(row="i8", probability="f8", predicted="i4", majority="i4", previous="i4")
+TALLY = record(
+    labelled="i8", correct="i8", loss="f8", majority_correct="i8", previous_correct="i8",
+    majority="i8", previous="i8", calm_since="i8",
+)  # fmt: skip
+BLOCK_SUMS = record(wrong="f8", loss="f8", majority_wrong="f8", previous_wrong="f8")
+DRIFT = record(row="i8", error_before="f8", error_after="f8")
+
+
+@Entry
+def choose(probabilities: Array, favoured: int, threshold: float, chosen: Array) -> None:
+    """The likeliest class, except that `favoured` wins exactly when it reaches `threshold`."""
+    for row in range(len(probabilities)):
+        best, top = -1, -1.0
+        for c in range(probabilities.shape[1]):
+            p = probabilities[row, c]
+            if c == favoured and not math.isnan(p):
+                p = 2.0 if p >= threshold else -0.5
+            best, top = (c, p) if p > top else (best, top)
+        chosen[row] = best
+
+
+@Entry
+def note_guesses(
+    guesses: Array, probabilities: Array, chosen: Array, truth: Array, labels: Array, classes: Array
+) -> None:
+    """`labels` gives the metrics' number for each class, and `classes` the reverse."""
+    for row in range(len(chosen)):
+        c = classes[truth[row]]
+        guesses[row].predicted = labels[chosen[row]]
+        guesses[row].probability = (
+            probabilities[row, c] if c >= 0 and probabilities[row, c] > 0 else 0
+        )
+
+
+@kernel
+def _drifted(tally: Any, blocks: Array, drift: Any) -> bool:
+    """Whether the recent error is clearly above that of the calm before it.
+
+    Errors on real streams come in bursts, so "clearly" goes by how much the blocks really vary.
+    """
+    done = tally.labelled // BLOCK
+    calm = min(done - tally.calm_since, BLOCKS - 1) - _RECENT
+    if calm < 2 * _RECENT:
+        return False
+    before = after = squares = 0.0
+    for age in range(calm + _RECENT):
+        error = blocks[(done - 1 - age) % BLOCKS].wrong / BLOCK
+        if age < _RECENT:
+            after += error / _RECENT
+        else:
+            before += error / calm
+            squares += error * error / calm
+    middle = (before + after) / 2
+    variance = max(squares - before * before, middle * (1 - middle) / BLOCK)
+    if after - before <= 4 * math.sqrt(variance * (1 / _RECENT + 1 / calm)):
+        return False
+    drift.error_before, drift.error_after, tally.calm_since = before, after, done
+    return True
+
+
+@Entry
+def judge(
+    tallies: Array, per_class: Array, blocks: Array, steps: Array, guesses: Array, drifts: Array
+) -> int:
+    """Follow the steps, so that the baselines know only what the model knew. Counts the drifts.
+
+    `per_class` has each class's rows, predictions and correct predictions.
+    """
+    tally, found = tallies[0], 0
+    for s in range(len(steps)):
+        guess, label = guesses[steps[s].row], steps[s].label
+        if steps[s].action & SCORE:
+            guess.majority, guess.previous = tally.majority, tally.previous
+        if not steps[s].action & LEARN:
+            continue
+        right, loss = (
+            guess.predicted == label,
+            -math.log(max(guess.probability, _LEAST_PROBABILITY)),
+        )
+        per_class[label, 0] += 1
+        per_class[label, 2] += right
+        if guess.predicted >= 0:
+            per_class[guess.predicted, 1] += 1
+        block = blocks[tally.labelled // BLOCK % BLOCKS]
+        block.wrong += not right
+        block.loss += loss
+        block.majority_wrong += guess.majority != label
+        block.previous_wrong += guess.previous != label
+        tally.labelled += 1
+        tally.correct += right
+        tally.loss += loss
+        tally.majority_correct += guess.majority == label
+        tally.previous_correct += guess.previous == label
+        tally.previous = label
+        if tally.majority < 0 or per_class[label, 0] > per_class[tally.majority, 0]:
+            tally.majority = label
+        if tally.labelled % BLOCK == 0:
+            block = blocks[tally.labelled // BLOCK % BLOCKS]
+            block.wrong = block.loss = block.majority_wrong = block.previous_wrong = 0.0
+            if _drifted(tally, blocks, drifts[found]):
+                drifts[found].row = guess.row
+                found += 1
+    return found

@@ -1,0 +1,67 @@
+"""Small numeric helpers that the models share."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from .jit import inline
+from .shapes import Array
+
+_COUNTS = np.arange(1 << 15, dtype=np.float64)
+_X_LOG_X = _COUNTS * np.log2(np.maximum(_COUNTS, 1))
+
+
+@inline
+def x_log_x(x: float) -> float:
+    """x log2(x). Most weights are whole numbers, which a table answers."""
+    whole = np.uint32(min(max(x, 0.0), len(_X_LOG_X) - 1.0))
+    if whole == x:
+        return _X_LOG_X[whole]
+    return x * math.log2(x) if x > 0 else 0.0
+
+
+@inline
+def scramble(value: Any) -> Any:
+    """SplitMix64's finaliser: 64 well-mixed bits, the same on every machine."""
+    bits = np.uint64(value) + np.uint64(0x9E3779B97F4A7C15)
+    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return bits ^ (bits >> np.uint64(31))
+
+
+@inline
+def uniform(value: Any) -> float:
+    """A number in [0, 1) that looks random but depends on `value` alone."""
+    return (scramble(value) >> np.uint64(11)) * 2.0**-53
+
+
+@inline
+def softmax(scores: Array, classes: int) -> None:
+    """Turn log scores into probabilities, in place. NaN marks a class to leave out."""
+    top = -np.inf
+    for c in range(classes):
+        top = scores[c] if scores[c] > top else top
+    total = 0.0
+    for c in range(classes):
+        if not math.isnan(scores[c]):
+            scores[c] = 1.0 if scores[c] == top else math.exp(scores[c] - top)
+            total += scores[c]
+    for c in range(classes):
+        scores[c] /= total
+
+
+@inline
+def fill(values: Array, length: int, value: float) -> None:
+    for i in range(length):
+        values[i] = value
+
+
+@inline
+def most(values: Array, length: int) -> int:
+    """The place of the first largest value."""
+    best = 0
+    for i in range(1, length):
+        if values[i] > values[best]:
+            best = i
+    return best

@@ -1,0 +1,8 @@
+"""Input past these limits is refused. `docs/input.md` lists them for users."""
+
+MAX_CLASSES = 2_000
+MAX_COLUMNS = 20_000
+MAX_NESTING = 32
+MAX_WEIGHT = 1e30
+# Rows x columns, or rows x classes, that are worked on at once. Larger batches are cut up.
+MAX_CELLS = 1 << 22

@@ -1,0 +1,112 @@
+"""The score of a run: how the predictions that were given compare with the labels that came."""
+
+import logging
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from streamnb.encoding.events import text_of
+from streamnb.kernels.judge import BLOCK, BLOCK_SUMS, BLOCKS, DRIFT, TALLY, judge
+from streamnb.kernels.shapes import Array
+from streamnb.limits import MAX_CLASSES
+from streamnb.models.labels import label_text
+
+log = logging.getLogger("streamnb")
+
+ROLLING_ROWS = 1000
+_DRIFTS_KEPT = 1000
+
+
+class Metrics:
+    """It numbers every label that a run has met, whether or not the model has learned it yet."""
+
+    def __init__(self) -> None:
+        self.labels: list[Any] = []
+        self._numbers: dict[str, int] = {}
+        self.tally = np.zeros(1, TALLY)
+        self.tally["majority"] = self.tally["previous"] = -1
+        self.per_class = np.zeros((MAX_CLASSES, 3), np.int64)
+        self.blocks = np.zeros(BLOCKS, BLOCK_SUMS)
+        self.drifts: list[dict[str, Any]] = []
+        self.drift_count = 0
+
+    @property
+    def labelled(self) -> int:
+        return int(self.tally["labelled"][0])
+
+    def find(self, label: Any) -> int:
+        return self._numbers.get(label_text(label), -1)
+
+    def number(self, label: Any) -> int:
+        """A label's number, given now if it is new. -1 if that would pass the limit of classes."""
+        if self.find(label) < 0 and len(self.labels) < MAX_CLASSES:
+            self._numbers[label_text(label)] = len(self.labels)
+            self.labels.append(label)
+        return self.find(label)
+
+    def update(self, steps: Array, guesses: Array) -> None:
+        found = np.zeros(len(steps) // BLOCK + 2, DRIFT)
+        count = judge(self.tally, self.per_class, self.blocks, steps, guesses, found)
+        for row, before, after in found[:count].tolist():
+            log.info(
+                "Drift at event %d: the error rose from %.1f%% to %.1f%%",
+                row,
+                100 * before,
+                100 * after,
+            )
+            self.drifts.append({"row": row, "error_before": before, "error_after": after})
+        self.drift_count += count
+        del self.drifts[:-_DRIFTS_KEPT]
+
+    def rolling(self) -> dict[str, float | None]:
+        """Figures over about the last `ROLLING_ROWS` labelled rows."""
+        done, extra = divmod(self.labelled, BLOCK)
+        whole = min(done, ROLLING_ROWS // BLOCK)
+        sums, rows = self.blocks[np.arange(done - whole, done + 1) % BLOCKS], whole * BLOCK + extra
+        names = {"accuracy": "wrong", "majority": "majority_wrong", "no_change": "previous_wrong"}
+        figures = {name: _ratio(rows - sums[wrong].sum(), rows) for name, wrong in names.items()}
+        return figures | {"log_loss": _ratio(sums["loss"].sum(), rows)}
+
+    def summary(self) -> dict[str, Any]:
+        tally, counts = self.tally[0], self.per_class[: len(self.labels)].astype(float)
+        labelled = int(tally["labelled"])
+        by_chance = _ratio(counts[:, 0] @ counts[:, 1], labelled) or 0.0
+        return {
+            "labelled": labelled,
+            "accuracy": _ratio(tally["correct"], labelled),
+            "kappa": _ratio(tally["correct"] - by_chance, labelled - by_chance),
+            "log_loss": _ratio(tally["loss"], labelled),
+            "baselines": {
+                "majority": _ratio(tally["majority_correct"], labelled),
+                "no_change": _ratio(tally["previous_correct"], labelled),
+            },
+            "classes": {
+                text_of(label): {
+                    "rows": int(rows),
+                    "precision": _ratio(right, predicted),
+                    "recall": _ratio(right, rows),
+                }
+                for label, (rows, predicted, right) in zip(self.labels, counts, strict=True)
+            },
+            "drift_count": self.drift_count,
+            "drifts": list(self.drifts),
+        }
+
+    def export(self) -> tuple[dict[str, Any], dict[str, Array]]:
+        header = {"labels": self.labels, "drifts": self.drifts, "drift_count": self.drift_count}
+        return header, {"tally": self.tally, "per_class": self.per_class, "blocks": self.blocks}
+
+    def restore(self, header: Mapping[str, Any], arrays: Mapping[str, Array]) -> None:
+        self.labels, self.drifts = list(header["labels"]), list(header["drifts"])
+        self._numbers = {label_text(label): number for number, label in enumerate(self.labels)}
+        self.drift_count = header["drift_count"]
+        self.tally, self.per_class, self.blocks = (
+            arrays["tally"],
+            arrays["per_class"],
+            arrays["blocks"],
+        )
+
+
+def _ratio(part: Any, whole: Any) -> float | None:
+    return float(part / whole) if whole else None

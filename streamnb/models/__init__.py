@@ -1,0 +1,1 @@
+"""Each model's state as plain arrays, and the bookkeeping around its kernels."""

@@ -1,0 +1,162 @@
+"""Naive Bayes: its settings, and what it has learned in plain terms."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from streamnb.encoding.events import text_of
+from streamnb.kernels import bayes
+from streamnb.kernels.bayes import M2, MEAN, WEIGHT, Bayes
+from streamnb.kernels.features import Features
+from streamnb.kernels.shapes import Array
+
+from . import vocabulary
+from .labels import by_label_text, label_text
+from .learner import Learner
+
+_LEAST_ALPHA = 1e-50  # stands in for 0, so that a value which no class has is not 0 / 0
+_VALUES_SHOWN = 50
+
+
+def layer(
+    alpha: float, shrinkage: float, row_decay: float, class_decay: float
+) -> tuple[float, ...]:
+    return max(alpha, _LEAST_ALPHA), shrinkage, row_decay, class_decay
+
+
+def uncount(counts: Bayes, features: Features, keep: Array) -> None:
+    """Take dropped values out of the totals, so that each class's shares still sum to 1."""
+    kept = np.flatnonzero(keep)
+    entries, (slots, layers, strings, classes) = features.entries[kept], counts.totals.shape
+    cells = entries["slot"] * strings + entries["column"]
+    for at, c in np.ndindex(layers, classes):
+        totals = np.bincount(cells, counts.counts[kept, at, c], slots * strings)
+        counts.totals[:, at, :, c] = totals.reshape(slots, strings)
+
+
+class BayesModel(Learner):
+    State = bayes.NaiveBayes
+
+    def __init__(
+        self,
+        alpha: float,
+        shrinkage: float,
+        half_life: float | None,
+        bins: int | None,
+        text: Sequence[str],
+        max_values: int,
+        key: str | None,
+        max_keys: int,
+    ) -> None:
+        self.bins = bins or 0
+        self._priors: Mapping[Any, float] | str | None = None
+        super().__init__(text, max_values, key, max_keys)
+        decay = 0.5 ** (1 / half_life) if half_life else 1.0
+        self.bayes.layers[0] = layer(alpha, shrinkage, decay, 1.0)
+
+    @property
+    def bayes(self) -> Bayes:
+        state: Bayes = self.state.bayes
+        return state
+
+    def _lengths(self, room: Mapping[str, int]) -> dict[str, int]:
+        return {"layers": 1, "bins": self.bins}
+
+    def _dropping(self, keep: Array) -> None:
+        uncount(self.bayes, self.features, keep)
+
+    def set_priors(self, priors: Mapping[Any, float] | str | None) -> None:
+        self._priors = priors
+        self._registered()
+
+    def _registered(self) -> None:
+        given = by_label_text(self._priors) if isinstance(self._priors, Mapping) else {}
+        # The kernel only needs ratios, so one small value serves however many classes there are.
+        default = 1e-6 if self._priors == "uniform" else math.nan
+        for label, c in self.classes.items():
+            self.bayes.priors[c] = given.get(label_text(label), default)
+
+    def evidence(self) -> tuple[dict[Any, float], dict[str, dict[Any, float]]]:
+        """The log prior and each feature's log likelihood, for the row that was just scored."""
+        state, features = self.bayes, self.features
+        log_prior = np.log(state.prior[: len(self.classes)])
+        known = {label: c for label, c in self.classes.items() if not np.isnan(log_prior[c])}
+        if not known:
+            return {}, {}
+        log_prior = log_prior - np.logaddexp.reduce(log_prior[list(known.values())])
+        columns = {}
+        for name, f in self.numbers.items():
+            inverse = state.inverse_variance[f]
+            if self.bins and state.exponent[:, f].any():
+                columns[name] = state.exponent[:, f]
+            elif not self.bins and inverse:
+                precision = state.precision[: len(self.classes), f] * inverse
+                exponent = state.exponent[: len(self.classes), f]
+                columns[name] = exponent + np.log(precision / (2 * math.pi)) / 2
+        tokens = features.tokens[: features.hand["tokens"][0]]
+        learned = set(tokens["column"][tokens["entry"] > 0].tolist())
+        columns |= {n: state.string_evidence[:, s] for n, s in self.strings.items() if s in learned}
+
+        def by_class(values: Array) -> dict[Any, float]:
+            return {label: float(values[c]) for label, c in known.items()}
+
+        return by_class(log_prior), {name: by_class(columns[name]) for name in sorted(columns)}
+
+    def describe(self) -> dict[str, Any]:
+        if self.key is None:
+            return {"classes": self._describe_slot(0)}
+        return {
+            "keys": len(self.keys.slots),
+            "keys_expired": self.keys.expired,
+            "latest_keys": {key: self._describe_slot(slot) for key, slot in self.keys.latest()},
+        }
+
+    def _describe_slot(self, slot: int) -> dict[str, Any]:
+        known = self.bayes.classes[slot, 0]
+        classes = {label: c for label, c in self.classes.items() if known["scale"][c]}
+        live = np.flatnonzero(vocabulary.is_live(self.features))
+        live = live[self.features.entries["slot"][live] == slot]
+        columns = self.features.entries["column"][live]
+        entries = {name: live[columns == s] for name, s in self.strings.items()}
+        total = known["weight"].sum()
+        described = {}
+        for label, c in classes.items():
+            features = {name: self._describe_number(slot, c, f) for name, f in self.numbers.items()}
+            for name, members in entries.items():
+                features[name] = features.get(name, {}) | self._describe_values(c, members)
+            described[text_of(label)] = {
+                "weight": float(known["weight"][c]),
+                "share": float(known["weight"][c] / total),
+                "features": {name: features[name] for name in sorted(features) if features[name]},
+            }
+        return described
+
+    def _describe_number(self, slot: int, c: int, f: int) -> dict[str, Any]:
+        moments = self.bayes.moments[slot, 0, c, :, f].tolist()
+        if not moments[WEIGHT]:
+            return {}
+        described = {"mean": moments[MEAN], "variance": moments[M2] / moments[WEIGHT]}
+        if used := self.bayes.bins_used[slot, f]:
+            counts = self.bayes.bin_counts[slot, f, :used, c]
+            centres = self.bayes.bins["centre"][slot, f, :used].tolist()
+            shares = (100 * counts / counts.sum()).tolist()
+            described["bins"] = [
+                {"centre": centre, "percent": share}
+                for centre, share in zip(centres, shares, strict=True)
+            ]
+        return described
+
+    def _describe_values(self, c: int, entries: Array) -> dict[str, Any]:
+        counts = self.bayes.counts[entries, 0, c]
+        if not counts.any():
+            return {}
+        shown = np.argsort(-counts, kind="stable")[:_VALUES_SHOWN]
+        shares = 100 * counts / counts.sum()
+        return {
+            "values": len(entries),
+            "percent": {
+                vocabulary.name_of(self.features, entries[i]): float(shares[i]) for i in shown
+            },
+        }

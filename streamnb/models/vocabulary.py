@@ -1,0 +1,57 @@
+"""Keeps the vocabulary within its caps, and reads names out of it."""
+
+import numpy as np
+
+from streamnb.encoding.rows import ranges
+from streamnb.kernels.features import NAME_BYTES, Features
+from streamnb.kernels.shapes import Array
+
+
+def is_live(features: Features) -> Array:
+    """Which entries in use belong to a key that is still held. Entry 0 stands for "unknown"."""
+    entries = features.entries[: features.size["values"][0]]
+    live: Array = entries["generation"] == features.generation[entries["slot"]]
+    live[0] = False
+    return live
+
+
+def survivors(features: Features) -> Array:
+    """Which entries stay when the full columns are cut to half of their caps.
+
+    The heaviest stay, but so do the latest: a column full of old favourites must still be able to
+    learn a new one.
+    """
+    keep = is_live(features)
+    entries = features.entries[: len(keep)]
+    for column in np.flatnonzero(features.columns["held"] >= features.columns["cap"]):
+        cap = features.columns["cap"][column]
+        members = np.flatnonzero(keep & (entries["column"] == column))
+        if cap and len(members) > cap // 2:
+            newest_first = members[np.argsort(-entries["last_row"][members], kind="stable")]
+            others = newest_first[cap // 8 :]
+            heaviest_first = others[np.argsort(-entries["weight"][others], kind="stable")]
+            keep[heaviest_first[cap // 2 - cap // 8 :]] = False
+    keep[0] = True
+    return keep
+
+
+def recount(features: Features, values: int) -> None:
+    """Bring sizes, names and tallies in line after the entries were compacted to `values`."""
+    entries = features.entries[1:values]
+    lengths = entries["length"].astype(np.int64)
+    names = features.names[ranges(entries["name"], lengths)]
+    features.names[: len(names)] = names
+    entries["name"] = np.cumsum(lengths) - lengths
+    features.size["values"], features.size["bytes"] = values, len(names)
+    features.columns["held"] = np.bincount(entries["column"], minlength=len(features.columns))
+    cells = entries["slot"] * features.distinct.shape[1] + entries["column"]
+    features.distinct.flat = np.bincount(cells, minlength=features.distinct.size)
+
+
+def name_of(features: Features, entry: int) -> str:
+    record = features.entries[entry]
+    raw = features.names[record["name"] : record["name"] + record["length"]].tobytes()
+    name = raw.decode(errors="ignore")
+    if len(raw) == NAME_BYTES:
+        name += f"… #{record['hash'] % 0x10000:04x}"
+    return name.lower() if features.columns["is_text"][record["column"]] else name

@@ -1,0 +1,47 @@
+"""The settings that a state only makes sense with."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from streamnb.errors import SettingsError
+from streamnb.estimators.model import as_json
+
+from .job import ADJUSTABLE, Job
+
+_SECTIONS = {
+    "columns": ("id", "time", "weight", "ignore", "types"),
+    "labels": ("delay", "wait", "assume"),
+    "source": ("format", "delimiter", "header", "encoding", "decimal", "day_first"),
+}
+
+
+def binding_settings(job: Job) -> dict[str, Any]:
+    """A name that is left out is free: a source may be dropped, and `--load` is only a start."""
+    settings = job.settings
+    binding: dict[str, Any] = {
+        f"the source of {role}": s.identity for role, s in job.sources.items()
+    }
+    binding["the output topic"] = job.sink.identity if job.sink else None
+    binding |= {"columns.label": settings.label, "model.kind": job.model.kind}
+    for section, names in _SECTIONS.items():
+        binding |= {
+            f"{section}.{name}": getattr(getattr(settings, section), name) for name in names
+        }
+    if "load" not in settings.model:
+        parameters = job.model.parameters().items()
+        binding |= {f"model.{name}": value for name, value in parameters if name not in ADJUSTABLE}
+    return dict(as_json(binding))
+
+
+def check_unchanged(before: Mapping[str, Any], now: Mapping[str, Any], folder: Path) -> None:
+    changes = [
+        f"{name} was {before[name]!r} and is now {now[name]!r}"
+        for name in sorted(before.keys() & now.keys())
+        if before[name] != now[name]
+    ]
+    if changes:
+        raise SettingsError(
+            f"the settings no longer fit the state in {folder}: {'; '.join(changes)}. "
+            f"Put them back, or start a new state folder (--load {folder} keeps the model)"
+        )

@@ -1,0 +1,193 @@
+"""Builds a job's parts from its settings, and refuses what would overwrite an input."""
+
+import fnmatch
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from streamnb.config import Settings
+from streamnb.errors import SettingsError
+from streamnb.estimators import kinds
+from streamnb.estimators.model import Model, as_json
+from streamnb_connectors import files, iterables, sinks
+from streamnb_connectors.follow import Follower
+from streamnb_connectors.formats.base import Dialect
+from streamnb_connectors.source import Source
+
+from .feed import EVENTS, LABELS
+
+ADJUSTABLE = ("threshold", "priors")  # the parameters that a trained model may change
+
+
+@dataclass
+class Job:
+    settings: Settings
+    model: Model
+    sources: dict[str, Source]
+    sink: sinks.Sink | None
+    learns: bool = True
+    follows: bool = False
+    name: str = ""
+
+
+def model_parameters(settings: Settings) -> dict[str, Any]:
+    return {
+        name: value
+        for name, value in settings.model.items()
+        if name not in ("kind", "load", "save")
+    }
+
+
+def make_model(settings: Settings) -> Model:
+    kind, parameters = settings.model.get("kind"), model_parameters(settings)
+    if "load" not in settings.model:
+        if kind is None and "key" in parameters:
+            kind = "belief" if "tests" in parameters else "nb"
+        elif "key" in parameters and kind in ("id3", "ensemble"):
+            raise SettingsError(
+                "--key keeps one model per key, which needs --model nb or --model belief"
+            )
+        new: Model = kinds.create(kind or kinds.DEFAULT, parameters)
+        return new
+    model: Model = kinds.load(settings.model["load"])
+    if kind not in (None, model.kind):
+        raise SettingsError(
+            f"{settings.model['load']} is a model of kind {model.kind}, not {kind}; drop --model"
+        )
+    wanted = kinds.create(model.kind, model.parameters() | parameters)
+    for name in parameters:
+        ours, theirs = as_json(getattr(wanted, name)), as_json(getattr(model, name))
+        if name in ADJUSTABLE:
+            setattr(model, name, getattr(wanted, name))
+        elif ours != theirs and not (name == "text" and set(ours) <= set(theirs)):
+            raise SettingsError(
+                f"model.{name} is {theirs!r} in {settings.model['load']}, and cannot become {ours!r} "
+                "once a model is trained"
+            )
+    return model
+
+
+def make_source(names: list[str], settings: Settings, follows: bool) -> Source:
+    given = settings.source
+    try:
+        "".encode(given.encoding)
+    except LookupError:
+        raise SettingsError(f"source.encoding: there is no encoding {given.encoding!r}") from None
+    dialect = Dialect(given.format, given.delimiter, given.header, given.encoding, settings.label)
+    special = [name for name in names if name == "-" or name.startswith("river:") or "://" in name]
+    if not special:
+        is_pipe = any(
+            Path(name).exists() and not Path(name).is_dir() and not Path(name).is_file()
+            for name in names
+        )
+        return Follower(names, dialect) if follows and not is_pipe else files.Files(names, dialect)
+    if len(names) > 1:
+        raise SettingsError("only files can be read one after another; give any other source alone")
+    if names == ["-"]:
+        return files.StandardInput(dialect)
+    if names[0].startswith("river:"):
+        return iterables.Events(
+            iterables.river_data_set(names[0].removeprefix("river:")), settings.label
+        )
+    raise SettingsError(
+        f"a source is a path, -, kafka://HOST:PORT/TOPIC or river:NAME, not {names[0].partition('://')[0]}://"
+    )
+
+
+def as_source(source: Any, settings: Settings) -> Source:
+    """A user's own source: a `Source`, a table, or any iterable of events."""
+    if isinstance(source, Source):
+        return source
+    if hasattr(source, "columns") and hasattr(source, "shape"):
+        return iterables.Table(source)
+    if not isinstance(source, Iterable) or isinstance(source, Mapping):
+        raise SettingsError(
+            f"a source must be a path, a table or an iterable of events, not {type(source).__name__}"
+        )
+    return iterables.Events(source, settings.label)
+
+
+def as_sink(sink: Any) -> sinks.Sink:
+    """A user's own sink: a `Sink`, a function, a list, or anything with `write(record)`."""
+    if isinstance(sink, sinks.Sink):
+        return sink
+    take = sink if callable(sink) else getattr(sink, "append", None) or getattr(sink, "write", None)
+    if take is None:
+        raise SettingsError(f"out must be a path, a function or a list, not {type(sink).__name__}")
+    return sinks.Callback(take)
+
+
+def make_job(
+    settings: Settings,
+    model: Model | None = None,
+    source: Any = None,
+    sink: Any = None,
+    learns: bool = True,
+    follows: bool = False,
+) -> Job:
+    check_settings(settings, has_source=source is not None or follows)
+    model = model or make_model(settings)
+    sources = {} if source is None else {EVENTS: as_source(source, settings)}
+    if source is None and settings.source.path:
+        sources[EVENTS] = make_source(settings.source.path, settings, follows)
+    if settings.labels.source:
+        sources[LABELS] = make_source([settings.labels.source], settings, follows)
+    if sink is not None:
+        sink = as_sink(sink)
+    elif settings.output.path:
+        sink = sinks.file_sink(settings.output.path, settings.output.format)
+    if isinstance(sink, sinks.ParquetFile) and (follows or settings.checkpoint.state):
+        raise SettingsError(
+            "a Parquet file is only whole once it is closed; with --state or serve, write .jsonl or .csv"
+        )
+    return Job(settings, model, sources, sink, learns, follows)
+
+
+def check_settings(settings: Settings, has_source: bool) -> None:
+    """What can be told without opening anything."""
+    columns, labels = settings.columns, settings.labels
+    if not has_source and not settings.source.path:
+        raise SettingsError("name a SOURCE: a file, -, kafka://HOST:PORT/TOPIC or river:NAME")
+    if columns.id is None and (labels.source or labels.assume is not None):
+        raise SettingsError(
+            "late labels are joined to their events by id; name that column with --id"
+        )
+    roles = [name for name in (settings.label, columns.id, columns.weight) if name]
+    if len(set(roles)) < len(roles) or settings.label in (
+        *columns.ignore,
+        settings.model.get("key"),
+    ):
+        raise SettingsError("the label, the id and the weight must be columns of their own")
+    out, save = settings.output.path, settings.model.get("save")
+    inputs = [*settings.source.path, *filter(None, [labels.source])]
+    if labels.source in settings.source.path:
+        raise SettingsError(
+            "--labels names the source itself; labels in the same stream need only --id"
+        )
+    for flag, target, others in (
+        ("--out", out, [*inputs, settings.model.get("load"), save]),
+        ("--save", save, inputs),
+    ):
+        if target is None or target == "-" or "://" in str(target):
+            continue
+        if Path(target).is_dir() or not Path(target).resolve().parent.is_dir():
+            raise SettingsError(f"{flag} {target} must be a file in a folder that exists")
+        for other in filter(None, others):
+            if _overlaps(Path(target), str(other)):
+                raise SettingsError(
+                    f"{flag} {target} would overwrite or feed {other}; choose another path"
+                )
+
+
+def _overlaps(target: Path, source: str) -> bool:
+    if source == "-":
+        return target.exists() and os.path.samestat(target.stat(), os.fstat(0))
+    if target.exists() and any(target.samefile(path) for path in files.expand(source)):
+        return True
+    resolved, pattern = target.resolve(), Path(source).resolve()
+    return pattern in (resolved, resolved.parent) or (
+        resolved.match(str(pattern))
+        or ("**" in source and fnmatch.fnmatch(str(resolved), str(pattern)))
+    )

@@ -1,0 +1,147 @@
+"""Checkpoints, and the one way back: load the newest, replay the journal, go on."""
+
+import logging
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from streamnb.engine.engine import Engine, Part
+from streamnb.errors import SettingsError, StreamNBError
+from streamnb.estimators import kinds
+from streamnb_connectors.batch import Position
+from streamnb_connectors.records import Records
+from streamnb_connectors.sinks import Journal
+
+from .binding import binding_settings, check_unchanged
+from .feed import LABELS, Feed, Take
+from .job import ADJUSTABLE, Job
+from .journal import Entry, FileJournal, decode_entry, encode_entry, logged
+from .state import StateFolder
+
+log = logging.getLogger("streamnb")
+
+
+class Recovery:
+    """Holds the state folder. Making one puts the checkpoint's model in the job's."""
+
+    def __init__(self, job: Job, folder: Path) -> None:
+        self.job, self.binding = job, binding_settings(job)
+        self.state = StateFolder(folder)
+        self.journal: Journal = job.sink if isinstance(job.sink, Journal) else FileJournal(folder)
+        # A job that can simply be done again from its checkpoint needs no journal.
+        rereadable = all(source.rereadable for source in job.sources.values())
+        self.journals = self.journal is job.sink or job.follows or not rereadable
+        self.sequence = 0
+        self.output_token: Any = None
+        self._ended_before = 0
+        try:
+            self.saved = self.state.read()
+            if self.saved:
+                self._adopt_model(kinds.restore(*self.saved["model"]), self.saved["runner"][0])
+        except BaseException:
+            self.close()
+            raise
+
+    def _adopt_model(self, restored: Any, own: Mapping[str, Any]) -> None:
+        model = self.job.model
+        check_unchanged(own["settings"], self.binding, self.state.path)
+        self.binding = own["settings"] | self.binding
+        for name in ADJUSTABLE:
+            if getattr(model, name, None) is not None:
+                setattr(restored, name, getattr(model, name))
+        vars(model).update(vars(restored))  # the caller may hold this very object
+
+    def recover(self, engine: Engine, feed: Feed) -> Iterator[Records]:
+        """Bring the engine and the feed to where the job stood, and set `output_token`.
+
+        Yields only the records that a power cut took from the output, to be written again.
+        """
+        own = self.saved["runner"][0] if self.saved else {}
+        if self.saved:
+            engine.restore(self.saved)
+        if engine.join:
+            engine.join.ledger.rewind(engine.join.last)
+            self._ended_before = engine.join.ended
+        self.sequence, self.saved = own.get("sequence", 0), None
+        everything = map(decode_entry, self.journal.replay(self.state.number, own.get("journal")))
+        entries = [entry for entry in everything if entry.sequence > self.sequence]
+        if entries and not own:
+            raise SettingsError(
+                f"{self.state.path} has a journal but no checkpoint; restore or empty it"
+            )
+        positions = {key: Position(*position) for key, position in own.get("positions", {}).items()}
+        for key, position in entries[-1].positions.items() if entries else ():
+            source = self.job.sources.get(key.partition("/")[0])
+            if source is not None and not source.rereadable:
+                positions[key] = position
+        feed.open(positions, engine.schema.numeric)
+        sink, written = self.job.sink, len(entries)
+        if sink is not None and own.get("out") == self._output_name():
+            tokens = [own["output"], *(entry.output for entry in entries)]
+            while written and not sink.holds(tokens[written]):
+                written -= 1
+            self.output_token = tokens[written]
+        for at, entry in enumerate(entries):
+            records = self._replay(entry, engine, feed)
+            if at >= written:
+                yield records
+
+    def _replay(self, entry: Entry, engine: Engine, feed: Feed) -> Records:
+        if entry.sequence != self.sequence + 1:
+            lost = f"{self.sequence + 1:,} to {entry.sequence - 1:,}"
+            raise StreamNBError(
+                f"the journal has lost batches {lost}, so the state cannot be rebuilt"
+            )
+        parts = []
+        for part in entry.parts:
+            end = entry.positions.get(part.lane)
+            batches = [part.batch()] if part.events else feed.retake(part.lane, part.count, end)
+            parts += [Part(batch, part.lane.startswith(LABELS)) for batch in batches]
+        order = entry.order or range(sum(part.count for part in entry.parts))
+        self.sequence = entry.sequence
+        return engine.process(parts, np.array(order) if len(parts) > 1 else None, entry.clock)
+
+    def _output_name(self) -> str | None:
+        """Records go on in the same output, or start a new one. Moving it changes nothing."""
+        path = self.job.settings.output.path
+        return path and Path(path).name
+
+    def log(self, take: Take, clock: float, positions: dict[str, Position], durable: bool) -> int:
+        """Commit a batch that the engine has taken and the sink written. Returns the bytes logged."""
+        self.sequence += 1
+        if not self.journals:
+            return 0
+        parts = []
+        for lane, part in zip(take.lanes, take.parts, strict=True):
+            source = self.job.sources.get(lane.partition("/")[0])
+            parts.append(logged(lane, part.batch, whole=source is None or not source.rereadable))
+        order = None if take.order is None else take.order.tolist()
+        output = self.job.sink.token() if self.job.sink else None
+        entry = encode_entry(
+            Entry(self.sequence, clock, self.job.name, parts, order, positions, output)
+        )
+        self.journal.commit(entry, positions, durable)
+        return len(entry)
+
+    def checkpoint(self, engine: Engine, positions: dict[str, Position]) -> None:
+        """Make the output and the waiting events durable, then write the state that names them."""
+        sink, join = self.job.sink, engine.join
+        if sink:
+            sink.sync()
+        if join:
+            join.ledger.sync()
+        own = {"sequence": self.sequence, "settings": self.binding, "positions": positions}
+        own |= {"out": self._output_name(), "output": sink.token() if sink else None}
+        own |= {"journal": self.journal.journal_token()}
+        kept = self.state.write(engine.export() | {"runner": (own, {})})
+        self.journal.checkpointed(self.state.number, kept)
+        if join:  # the checkpoint before this one may still be needed
+            join.ledger.discard(self._ended_before)
+            self._ended_before = join.ended
+
+    def close(self) -> None:
+        if isinstance(self.journal, FileJournal):
+            self.journal.close()
+        self.state.close()

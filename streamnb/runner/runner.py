@@ -1,0 +1,200 @@
+"""Moves batches from the feed through the engine to the sink. `commit` owns the order."""
+
+import contextlib
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Self
+
+from streamnb.engine.engine import Engine, Part
+from streamnb.engine.ledger import Ledger
+from streamnb.errors import StreamNBError
+from streamnb.limits import MAX_CELLS
+from streamnb.schema.types import SAMPLE_ROWS
+from streamnb_connectors.batch import Batch
+from streamnb_connectors.records import Records
+
+from .feed import EVENTS, Feed, Take
+from .job import Job
+from .recovery import Recovery
+from .watch import Watch
+
+_IDLE_SECONDS = 0.005
+# A busy job checkpoints sooner than it is told to, so that a restart has little to do again.
+_MOST_REPLAY_SECONDS = 1.0
+_MOST_JOURNAL_BYTES = 128 << 20
+
+
+class Runner:
+    def __init__(self, job: Job) -> None:
+        self.job, self.settings, self.sink = job, job.settings, job.sink
+        self.stopping = threading.Event()
+        self.committing = threading.RLock()  # held until a batch is safe
+        self.scoring = threading.RLock()  # held only while the engine works
+        self.recovery: Recovery | None = None
+        self.checkpointed_at = self._started = time.monotonic()
+        self._work = self._checkpoint_cost = 0.0
+        self._journal_bytes = self._batch_size = 0
+        self._begun = self._sink_is_open = self.unsaved = self._halted = False
+
+    def __enter__(self) -> Self:
+        job, settings = self.job, self.settings
+        with contextlib.ExitStack() as stack:
+            folder = Path(settings.checkpoint.state) if settings.checkpoint.state else None
+            if folder:
+                self.recovery = stack.enter_context(contextlib.closing(Recovery(job, folder)))
+            ledger = None
+            if (
+                settings.columns.id
+                and not job.model.learns_unlabelled
+                and (job.learns or not job.follows)
+            ):
+                ledger = Ledger(folder and folder / "waiting.sqlite")
+                stack.callback(ledger.close)
+            self.engine = Engine(job.model, settings, ledger, job.learns)
+            self.feed = Feed(job.sources, self.engine.schema.times, settings.source.idle_seconds)
+            stack.callback(self.feed.close)
+            if self.sink:
+                stack.callback(self.sink.close)
+            resumed = bool(self.recovery and self.recovery.saved)
+            if self.recovery:
+                for records in self.recovery.recover(self.engine, self.feed):
+                    self._write(records)
+            else:
+                self.feed.open({}, frozenset())
+            self._positions = self.feed.positions()
+            self.watch = Watch(job, self.engine)
+            if resumed or any(source.moves_on for source in job.sources.values()):
+                self._begin()
+            elif job.follows:
+                self._open_sink()
+            self.watch.announce(resumed)
+            self._stack = stack.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with self.committing:
+            self._halted = True
+            self._stack.close()
+
+    def _begin(self) -> None:
+        """Waits for the input to prove usable, so that a slip leaves no state and empties no file."""
+        self._begun = True
+        self._open_sink()
+        self.checkpoint()
+
+    def _open_sink(self) -> None:
+        if self.sink and not self._sink_is_open:
+            self.sink.open(self.recovery.output_token if self.recovery else None)
+        self._sink_is_open = True
+
+    def _write(self, records: Records) -> None:
+        self._open_sink()
+        if self.sink and records:
+            self.sink.write(records)
+
+    def run(self, progress: Callable[["Runner"], None] = lambda _: None) -> dict[str, Any]:
+        """Work until the sources end or `stopping` is set. Returns the summary."""
+        while not self.stopping.is_set() and (self.job.follows or not self.feed.has_ended()):
+            if not self._step():
+                self.stopping.wait(_IDLE_SECONDS)
+            progress(self)
+        with self.committing:
+            self._check_running()
+            self._halted, stopped = True, self.stopping.is_set()
+            if self.unsaved:
+                self.checkpoint()
+            if not stopped:
+                self.engine.finish()  # after the checkpoint: if the source grows, they are still held
+            self.watch.check_end(stopped)
+            self._open_sink()
+            if "save" in self.settings.model:
+                self.job.model.save(self.settings.model["save"])
+            return self.summary()
+
+    def _step(self) -> bool:
+        settled = self.engine.schema.settled or EVENTS not in self.job.sources or self._settle()
+        take = self.feed.take(self._next_batch_size()) if settled else None
+        with self.committing:
+            self._check_running()
+            if take or self.engine.is_due(time.time()):
+                self.commit(take or Take([], [], None, {}))
+            elif self._checkpoint_is_due():
+                self.checkpoint()
+        return take is not None
+
+    def _settle(self) -> bool:
+        sample = self.feed.sample(SAMPLE_ROWS)
+        if sample:
+            with self.committing, self.scoring:
+                self.engine.schema.settle(sample)
+                self.watch.check_sample(sample)
+                self.job.sources[EVENTS].numeric = self.engine.schema.numeric
+                self._begin()
+        return sample is not None
+
+    def _next_batch_size(self) -> int:
+        """Small at first, until it shows how many classes and columns there are."""
+        most = self.settings.source.batch_size or (4096 if self.job.follows else 32_768)
+        width = max(len(self.engine.metrics.labels), len(self.engine.schema.types), 1)
+        self._batch_size = min(max(2 * self._batch_size, 1024), most, max(MAX_CELLS // width, 64))
+        return self._batch_size
+
+    def submit(self, batch: Batch, durable: bool) -> Records:
+        """Add events to the stream, from any thread. They survive a kill once this returns."""
+        return self.commit(Take(["http"], [Part(batch)], None, {}), durable)
+
+    def commit(self, take: Take, durable: bool = False) -> Records:
+        """Engine, then output, then journal, then perhaps a checkpoint.
+
+        A crash before the journal entry leaves output that the restart drops and makes again. A
+        crash after it leaves a batch that the restart replays without output.
+        """
+        with self.committing:
+            self._check_running()
+            self._halted = True  # unless all goes well: memory would then be ahead of the state
+            if not self._begun:
+                self._begin()
+            started, clock = time.monotonic(), time.time()
+            with self.scoring:
+                records = self.engine.process(take.parts, take.order, clock)
+            self._write(records)
+            self._positions = self._positions | take.positions
+            if self.recovery:
+                self._journal_bytes += self.recovery.log(take, clock, self._positions, durable)
+            self.feed.done_with(take.positions)
+            self.unsaved, self._work = True, self._work + time.monotonic() - started
+            if self._checkpoint_is_due():
+                self.checkpoint()
+            self._halted = False
+            self.watch.saw(records, time.monotonic() - started)
+            return records
+
+    def _check_running(self) -> None:
+        if self._halted:
+            raise StreamNBError("the job has stopped, so nothing more can be committed")
+
+    def _checkpoint_is_due(self) -> bool:
+        overdue = time.monotonic() - self.checkpointed_at >= self.settings.checkpoint.every_seconds
+        busy = self._work > max(_MOST_REPLAY_SECONDS, 40 * self._checkpoint_cost)
+        long_replay = self._journal_bytes > (0 if busy else _MOST_JOURNAL_BYTES)
+        return self.unsaved and (overdue or long_replay)
+
+    def checkpoint(self) -> None:
+        started = time.monotonic()
+        if self.recovery:
+            self.recovery.checkpoint(self.engine, self._positions)
+        elif self.engine.join:
+            self.engine.join.ledger.discard(self.engine.join.ended)
+        if self.job.follows and self.unsaved and "save" in self.settings.model:
+            self.job.model.save(self.settings.model["save"])
+        self.checkpointed_at, self.unsaved = time.monotonic(), False
+        self._work, self._journal_bytes = 0.0, 0
+        self._checkpoint_cost = self.checkpointed_at - started
+
+    def summary(self) -> dict[str, Any]:
+        summary = self.engine.summary()
+        summary["rows_this_run"] = summary["rows"] - self.watch.first_row
+        summary["stopped_early"] = self.stopping.is_set() and not self.job.follows
+        return summary | {"seconds": time.monotonic() - self._started}

@@ -1,0 +1,151 @@
+"""Tells the user what a job promises and what goes wrong, and stops one that makes no sense."""
+
+import logging
+import time
+from collections.abc import Callable, Sequence
+
+from streamnb.engine.engine import Engine
+from streamnb.errors import SettingsError, StreamNBError
+from streamnb.limits import MAX_CLASSES
+from streamnb_connectors.batch import Batch
+from streamnb_connectors.records import Records
+from streamnb_connectors.sinks import Journal
+
+from .feed import EVENTS, LABELS
+from .job import Job
+
+log = logging.getLogger("streamnb")
+
+_ENOUGH_TO_JUDGE = 10_000  # rows, before a file that is mostly bad is given up on
+_BURST = 5  # refusals that are logged at once; after that, one every `_QUIET_SECONDS`
+_QUIET_SECONDS = 10.0
+
+
+class Watch:
+    def __init__(self, job: Job, engine: Engine) -> None:
+        self.job, self.engine = job, engine
+        self.first_row = engine.position
+        self.on_batch: Callable[[Records, float], None] = lambda records, seconds: None
+        self._first_error: str | None = None
+        self._mentioned, self._mentioned_at = 0, 0.0
+        self._one_class_at = 100
+        source = job.sources.get(EVENTS)
+        # A file can be mended and run again. A topic or a daemon must get past whatever comes.
+        self._is_strict = not job.follows and source is not None and source.identity == "files"
+
+    def announce(self, resumed: bool) -> None:
+        if resumed:
+            log.info(
+                "Resumed from %s at event %s.",
+                self.job.settings.checkpoint.state,
+                f"{self.first_row:,}",
+            )
+        if promise := self._promise():
+            log.info("%s", promise)
+
+    def _promise(self) -> str | None:
+        job, sink = self.job, self.job.sink
+        from_broker = any(source.identity != "files" for source in job.sources.values())
+        if not job.settings.checkpoint.state:
+            if job.follows and from_broker:
+                return (
+                    "No --state: each event gets its record at least once, and a restart goes on "
+                    "from the group's offsets. What is learned is lost when the process ends."
+                )
+            if job.follows or isinstance(sink, Journal):
+                return "No --state: a restart reads and writes everything again, and learns afresh."
+            return None
+        if not all(source.resumable for source in job.sources.values()):
+            return (
+                "This source cannot be read twice, so --state keeps the model and the counts but "
+                "not a place in the input: events in flight at a kill are lost."
+            )
+        if sink is not None and not sink.resumable:
+            return (
+                "This output cannot be taken back, so --state learns each event exactly once, but "
+                "the last records before a kill may be written again."
+            )
+        return "Each event is learned once and gets one record, whenever the process is killed."
+
+    def _needs_labels_now(self) -> bool:
+        job = self.job
+        can_come_later = LABELS in job.sources or (
+            job.settings.columns.id and job.settings.checkpoint.state
+        )
+        if job.model.learns_unlabelled or not job.learns:
+            return job.settings.columns.label is not None and not can_come_later
+        return not can_come_later and not (job.follows and job.settings.columns.id)
+
+    def check_sample(self, sample: Sequence[Batch]) -> None:
+        schema = self.engine.schema
+        if not schema.saw_label and self._needs_labels_now() and schema.first_columns:
+            if not isinstance(sample[0].events, list):
+                raise schema.missing_label()
+            if self.job.follows:  # a later event may yet have one
+                log.warning("So far %s", schema.missing_label())
+        labels = schema.labels_in(sample)
+        if (
+            self._is_strict
+            and len(labels) >= 500
+            and len(set(map(str, labels))) > 0.95 * len(labels)
+        ):
+            raise SettingsError(
+                f"nearly every row has its own value of {schema.roles['label']!r}, so it is an id or a "
+                f"quantity; --label needs a column of classes, with a limit of {MAX_CLASSES:,}"
+            )
+
+    def saw(self, records: Records, seconds: float) -> None:
+        for refusal in records.refusals.values():
+            self._first_error = self._first_error or refusal.error
+            if self._mentioned >= _BURST and time.monotonic() - self._mentioned_at < _QUIET_SECONDS:
+                break
+            self._mentioned, self._mentioned_at = self._mentioned + 1, time.monotonic()
+            more = " (more are counted, but seldom logged)" if self._mentioned >= _BURST else ""
+            log.warning("Rejected %s%s", refusal.error, more)
+        if self.engine.position >= _ENOUGH_TO_JUDGE:
+            self._check_mostly_good()
+        if self.engine.metrics.labelled >= self._one_class_at:
+            self._one_class_at = 10 * self.engine.metrics.labelled
+            self._warn_of_one_class()
+        self.on_batch(records, seconds)
+
+    def one_class_warning(self) -> str | None:
+        if len(classes := self.job.model.classes) != 1:
+            return None
+        return (
+            f"The model has only ever seen the class {classes[0]!r}, so it gives it probability 1. "
+            "If only that class is reported, set labels.assume to the class of the unreported events."
+        )
+
+    def _warn_of_one_class(self) -> None:
+        if warning := self.one_class_warning():
+            log.warning("%s", warning)
+
+    def _check_mostly_good(self) -> None:
+        rows, rejected = self.engine.position, self.engine.rejected - self.engine.rejected_labels
+        if self._is_strict and rejected > rows / 2:
+            raise StreamNBError(
+                f"{rejected:,} of {rows:,} rows are bad, so the run has stopped. The first was "
+                f"{self._first_error or 'before this start'}. Mend the file, or say how to read it "
+                "with source.format, source.delimiter or source.encoding"
+            )
+
+    def check_end(self, stopped: bool) -> None:
+        """Called before the model is saved, so that a failed run cannot replace a good model."""
+        job, engine = self.job, self.engine
+        if stopped:
+            resumable = all(source.resumable for source in job.sources.values())
+            if resumable and not job.follows and not job.settings.checkpoint.state:
+                raise StreamNBError(
+                    f"interrupted after {engine.position:,} events; --state lets a run carry on"
+                )
+            return
+        if self._is_strict and not engine.position:
+            raise SettingsError(
+                f"there are no events in {', '.join(job.settings.source.path) or 'the source'}"
+            )
+        self._check_mostly_good()
+        if engine.position and not engine.schema.saw_label and self._needs_labels_now():
+            raise engine.schema.missing_label()
+        if engine.metrics.labelled < 100:
+            self._warn_of_one_class()

@@ -1,0 +1,125 @@
+"""The file format of saved models and checkpoints: arrays and a JSON header in a zip archive."""
+
+import contextlib
+import io
+import json
+import os
+import zipfile
+import zlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from streamnb.errors import ModelFileError, NewerFormatError
+from streamnb.kernels.shapes import Array
+
+FORMAT = 1
+
+Sections = dict[str, tuple[dict[str, Any], dict[str, Array]]]  # the parts of a checkpoint
+
+
+def write(
+    path: Path, header: Mapping[str, Any], arrays: Mapping[str, Array], compress: bool
+) -> None:
+    """Replace `path` in one step: after a crash it holds the old contents or the new."""
+    document = json.dumps({"format": FORMAT, **header}, default=_plain).encode()
+    method = zipfile.ZIP_DEFLATED if compress else zipfile.ZIP_STORED
+    temporary = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    try:
+        with temporary.open("wb") as file:
+            with zipfile.ZipFile(file, "w", method, compresslevel=1) as archive:
+                # Members opened by name carry no clock time, so equal contents give equal files.
+                with archive.open("header.json", "w") as member:
+                    member.write(document)
+                for name, array in arrays.items():
+                    with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                        np.save(member, np.ascontiguousarray(array), allow_pickle=False)
+            file.flush()
+            os.fsync(file.fileno())
+        temporary.replace(path)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from error
+    finally:
+        temporary.unlink(missing_ok=True)
+    sync_folder(path.parent)
+
+
+def sync_folder(folder: Path) -> None:
+    """Make a rename or a new file survive a power cut. Not every system allows it."""
+    with contextlib.suppress(OSError):
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+def read(path: Path) -> tuple[dict[str, Any], dict[str, Array]]:
+    """Read a whole file. The archive's own checksums cover the header and every array."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            header = json.loads(archive.read("header.json"))
+            if header["format"] > FORMAT:
+                raise NewerFormatError(
+                    f"{path} has format {header['format']}, and this release reads up to {FORMAT}: "
+                    "upgrade streamnb"
+                )
+            arrays = {
+                name.removesuffix(".npy"): np.load(
+                    io.BytesIO(archive.read(name)), allow_pickle=False
+                )
+                for name in archive.namelist()
+                if name != "header.json"
+            }
+    except ModelFileError:
+        raise
+    except (FileNotFoundError, IsADirectoryError, PermissionError) as error:
+        raise ModelFileError(f"cannot open {path}: {error.strerror}") from error
+    except _DAMAGE as error:
+        raise ModelFileError(
+            f"{path} is damaged, or was not saved by streamnb ({error})"
+        ) from error
+    return header, arrays
+
+
+_DAMAGE = (
+    zipfile.BadZipFile,
+    zlib.error,
+    EOFError,
+    KeyError,
+    TypeError,
+    ValueError,
+    OSError,
+    RuntimeError,
+)
+
+
+def write_sections(path: Path, sections: Sections) -> None:
+    headers = {name: header for name, (header, _) in sections.items()}
+    arrays = {f"{name}/{key}": a for name, (_, some) in sections.items() for key, a in some.items()}
+    write(path, {"sections": headers}, arrays, compress=False)
+
+
+def read_sections(path: Path) -> Sections:
+    """A checkpoint's parts. A saved model is a file whose only part is the model."""
+    header, arrays = read(path)
+    if "sections" not in header:
+        return {"model": (header, arrays)}
+    sections: Sections = {name: (own, {}) for name, own in header["sections"].items()}
+    for full_name, array in arrays.items():
+        name, _, key = full_name.partition("/")
+        sections[name][1][key] = array
+    return sections
+
+
+def checkpoints_in(folder: Path) -> list[Path]:
+    """Oldest first."""
+    return sorted(folder.glob("checkpoint-*.snb"))
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, np.generic):
+        return value.item()
+    raise ModelFileError(f"cannot save {value!r}: labels must be strings, numbers or bools")
