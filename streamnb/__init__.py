@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from streamnb.errors import StreamNBError as StreamNBError
     from streamnb.estimators.belief import Belief as Belief
     from streamnb.estimators.beliefs import Beliefs as Beliefs
+    from streamnb.estimators.ensemble import Ensemble as Ensemble
     from streamnb.estimators.kinds import load as load
     from streamnb.estimators.naive_bayes import NaiveBayes as NaiveBayes
     from streamnb.estimators.windowed_id3 import WindowedID3 as WindowedID3
@@ -20,6 +21,7 @@ __version__ = "0.1.0"
 _HOMES = {
     "Belief": "estimators.belief",
     "Beliefs": "estimators.beliefs",
+    "Ensemble": "estimators.ensemble",
     "EventError": "errors",
     "NaiveBayes": "estimators.naive_bayes",
     "SettingsError": "errors",

@@ -70,6 +70,13 @@ def _tree(model: Model, described: Mapping[str, Any]) -> Iterator[str]:
     yield "\n".join(map(printable, str(model).split("\n")))
 
 
+def _ensemble(model: Model, described: Mapping[str, Any]) -> Iterator[str]:
+    members = sorted(described["members"].items(), key=lambda member: -member[1])
+    yield table([("Member", "Weight"), *((name, f"{weight:.3f}") for name, weight in members)])
+    features = [(name, percent(share)) for name, share in described["features"].items()]
+    yield table([("Feature", "Share of gain"), *features[:30]])
+
+
 def _beliefs(model: Model, described: Mapping[str, Any]) -> Iterator[str]:
     yield f"{described['keys']:,} keys are held, and {described['keys_expired']:,} have expired. The latest:"
     rows = [
@@ -79,4 +86,4 @@ def _beliefs(model: Model, described: Mapping[str, Any]) -> Iterator[str]:
     yield table([(model.key or "", *map(str, described["labels"])), *rows])
 
 
-_BODIES = {"nb": _naive_bayes, "id3": _tree, "belief": _beliefs}
+_BODIES = {"nb": _naive_bayes, "id3": _tree, "ensemble": _ensemble, "belief": _beliefs}

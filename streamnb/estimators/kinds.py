@@ -14,10 +14,11 @@ from streamnb.kernels.shapes import Array
 
 from .model import Model
 
-DEFAULT = "nb"
+DEFAULT = "ensemble"
 KINDS = {
     "nb": "naive_bayes.NaiveBayes",
     "id3": "windowed_id3.WindowedID3",
+    "ensemble": "ensemble.Ensemble",
     "belief": "beliefs.Beliefs",
 }
 

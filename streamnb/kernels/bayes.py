@@ -11,7 +11,7 @@ import numpy as np
 
 from .bins import BIN, nearest, place
 from .features import Features
-from .jit import fused, inline, kernel
+from .jit import inline, kernel
 from .lanes import DOUBLES, any_of, greater, lesser, like, load, product, sqrt, store, total, where
 from .maths import fill, softmax
 from .shapes import Array, Shape, record
@@ -22,7 +22,8 @@ _NARROWEST = 1e9  # no class's variance is further than this factor from the fea
 _FURTHEST = 1e8  # in standard deviations; past it, squares would lose the classes' differences
 
 # Each row learned multiplies all weights by `row_decay`, and its own class's by `class_decay`.
-LAYER = record(alpha="f8", shrinkage="f8", row_decay="f8", class_decay="f8")
+# The moments over all classes fade by `overall_decay`.
+LAYER = record(alpha="f8", shrinkage="f8", row_decay="f8", class_decay="f8", overall_decay="f8")
 # Counts are stored divided by `scale`, so forgetting one row does not have to visit them all.
 # A scale of 0 marks a class that this slot has not learned.
 CLASS = record(weight="f8", scale="f8")
@@ -48,7 +49,7 @@ class Bayes(NamedTuple):
     prior: Annotated[Array, Shape("classes", scratch=True)]
 
 
-@fused
+@kernel
 def _weigh_gaussians(bayes: Bayes, features: Features, slot: int, layer: int) -> None:
     """A class's variance, (M2 + kV) / (weight + k), is worked out in units of the overall V."""
     size, k = features.size[0], bayes.layers[layer].shrinkage
@@ -102,7 +103,7 @@ def _weigh_strings(bayes: Bayes, features: Features, slot: int, layer: int) -> N
                 bayes.string_evidence[c, column] += math.log((count + alpha) / (whole + smoothing))
 
 
-@fused
+@kernel
 def _weigh_priors(bayes: Bayes, classes: int, slot: int, layer: int) -> None:
     """Classes without a set prior share what the set ones leave, by their smoothed weights."""
     alpha, known = bayes.layers[layer].alpha, bayes.classes[slot, layer]
@@ -119,7 +120,7 @@ def _weigh_priors(bayes: Bayes, classes: int, slot: int, layer: int) -> None:
         bayes.prior[c] = max(prior, _FADED) if known[c].scale else np.nan
 
 
-@inline
+@kernel
 def weigh(bayes: Bayes, features: Features, slot: int, layer: int, scores: Array) -> None:
     """Each class's log score for the row in hand; NaN for a class that the slot has not learned."""
     size = features.size[0]
@@ -195,14 +196,14 @@ def _count_bins(bayes: Bayes, features: Features, slot: int, label: int, weight:
             counts[at, label] += weight / bayes.classes[slot, 0, label].scale
 
 
-@inline
+@kernel
 def count(
     bayes: Bayes, features: Features, slot: int, layer: int, label: int, weight: float
 ) -> None:
     """Learn the row in hand."""
     size, rates, known = features.size[0], bayes.layers[layer], bayes.classes[slot, layer]
-    if rates.row_decay < 1:
-        fade(bayes.overall[slot, layer], size.numbers, rates.row_decay)
+    if rates.overall_decay < 1:
+        fade(bayes.overall[slot, layer], size.numbers, rates.overall_decay)
     for c in range(size.classes):
         decay = rates.row_decay * (rates.class_decay if c == label else 1.0)
         if decay < 1 and known[c].scale:

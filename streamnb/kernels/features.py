@@ -24,7 +24,7 @@ ENTRY = record(
     hash="u8", weight="f8", last_row="i8", generation="i8", name="i8", length="i4", column="u4",
     slot="i8",
 )  # fmt: skip
-HAND = record(tokens="i8", fingerprint="u8", scored="?")
+HAND = record(tokens="i8", fingerprint="u8", prepared="?")
 
 
 class Features(NamedTuple):
@@ -78,7 +78,7 @@ def read_numbers(features: Features, rows: Input, row: int) -> float:
         same &= (value == x[f]) | (math.isnan(value) & math.isnan(x[f]))
         largest = abs(value) if abs(value) > largest else largest
         x[f] = value
-    features.hand[0].scored &= same
+    features.hand[0].prepared &= same
     return largest
 
 
@@ -103,7 +103,7 @@ def read_strings(features: Features, rows: Input, row: int, slot: int) -> bool:
             token.column = column
             token.entry = features.index[_bucket(features.index, features.entries, token.hash)]
             fingerprint = fingerprint * np.uint64(31) + token.hash
-    hand.scored &= fingerprint == hand.fingerprint
+    hand.prepared &= fingerprint == hand.fingerprint
     hand.tokens, hand.fingerprint = count, fingerprint
     return count <= len(tokens)
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from .features import Features
 from .jit import inline, kernel
-from .maths import fill, scramble, uniform
+from .maths import fill, uniform
 from .nodes import CATEGORY, LEAF, NUMBER, WORD, Forest
 from .shapes import Array
 from .splits import (
@@ -22,7 +22,6 @@ from .window import WORDS, Window, width
 
 PRUNES_FROM = 64  # rows; with fewer, a held-out share is too small to judge by
 _FEW_VALUES = 4  # a column with this few values is never taken for an id
-_STRIDES = np.array([65537, 65539, 65543, 65551, 65557, 65563, 65579, 65581])  # primes
 
 
 @inline
@@ -117,14 +116,6 @@ def ban_ids(shop: Workshop, window: Window, features: Features, banned: Array) -
             values = group(shop, window.cells[first : first + 1]) - 1
             present = shop.search[0].rows - shop.groups[0].rows
             banned[column] = values > max(present / 2, _FEW_VALUES)
-
-
-@inline
-def draw_order(tree: Any, columns: int) -> tuple[int, int]:
-    """A random start and stride that visit every column once."""
-    tree.random = scramble(tree.random)
-    start = np.int64(tree.random >> np.uint64(8)) % columns
-    return start, _STRIDES[tree.random & np.uint64(7)] % columns
 
 
 @inline

@@ -14,7 +14,7 @@ from .grow import (
     take_up,
     try_string,
 )
-from .jit import fused, inline, kernel
+from .jit import kernel
 from .maths import fill, most
 from .nodes import LEAF, NUMBER, Forest, add_along, read_path, walk
 from .shapes import Array
@@ -51,7 +51,7 @@ def _hand_down_ranks(forest: Forest, shop: Workshop, at: int, numbers: int) -> N
                 next_place[b] += 1
 
 
-@fused
+@kernel
 def _grow(forest: Forest, shop: Workshop, window: Window, features: Features) -> None:
     tree, size, search = forest.trees[0], features.size[0], shop.search[0]
     search.missing_branch = False
@@ -79,7 +79,7 @@ def _grow(forest: Forest, shop: Workshop, window: Window, features: Features) ->
             _hand_down_ranks(forest, shop, at, size.numbers)
 
 
-@fused
+@kernel
 def _prune(forest: Forest, shop: Workshop, window: Window, size: Any) -> None:
     """Reduced-error pruning, bottom up. Afterwards the held-out rows are counted too."""
     tree, path, errors = forest.trees[0], forest.path[0], shop.errors
@@ -116,7 +116,7 @@ def _prune(forest: Forest, shop: Workshop, window: Window, size: Any) -> None:
         tree.errors_after = errors[0, _AS_TREE]
 
 
-@fused
+@kernel
 def _rebuild(forest: Forest, shop: Workshop, window: Window, features: Features) -> None:
     plant(forest, window, features, 0, 0)
     _grow(forest, shop, window, features)
@@ -124,8 +124,7 @@ def _rebuild(forest: Forest, shop: Workshop, window: Window, features: Features)
     _prune(forest, shop, window, features.size[0])
 
 
-@inline
-def _find_path(model: ID3) -> None:
+def prepare(model: ID3, slot: int) -> None:
     forest, window = model.forest, model.window
     if model.features.size[0].strings:
         lay_out(window, model.features)
@@ -135,14 +134,14 @@ def _find_path(model: ID3) -> None:
 
 def score(model: ID3, slot: int, out: Array) -> None:
     classes = model.features.size[0].classes
-    _find_path(model)
     fill(out, classes, 0.0)
-    read_path(model.forest, 0, classes, 1.0, out)
+    read_path(model.forest, 0, classes, 1.0, 1e-16, out)
 
 
 def learn(model: ID3, slot: int, label: int, weight: float) -> None:
     forest = model.forest
-    _find_path(model)
+    if model.features.size[0].strings:  # its new values have entries by now
+        lay_out(model.window, model.features)
     push(model.window, model.features, label, weight)
     if is_due(forest.trees[0], model.features.size[0].rows):
         _rebuild(forest, model.shop, model.window, model.features)

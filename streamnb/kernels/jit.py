@@ -37,11 +37,6 @@ def inline(function: F) -> F:
     return cast(F, numba.njit(**INNER, forceinline=True)(function))
 
 
-def fused(function: F) -> F:
-    """A kernel with one caller. Merging the two before compiling spares optimising it twice."""
-    return cast(F, numba.njit(**INNER, inline="always")(function))
-
-
 class Entry:
     """A kernel that Python calls. It is compiled on first use and cached on disk."""
 

@@ -9,7 +9,7 @@ from typing import Annotated, Any, NamedTuple
 import numpy as np
 from numba.extending import overload
 
-from . import bayes, id3
+from . import bayes, ensemble, id3
 from .features import Input, admit_numbers, admit_strings, has_room, read_numbers, read_strings
 from .jit import INNER, Entry
 from .maths import fill
@@ -23,7 +23,7 @@ LARGEST = 1e100  # the largest size of number that is learned: its square must l
 TOO_LARGE = -1
 
 # Each of these modules has `score` and `learn`, and may have `clear` and `prepare`.
-_MODULES = {bayes.NaiveBayes: bayes, id3.ID3: id3}
+_MODULES = {bayes.NaiveBayes: bayes, id3.ID3: id3, ensemble.Ensemble: ensemble}
 
 
 class Job(NamedTuple):
@@ -35,7 +35,7 @@ class Job(NamedTuple):
 def _by_model(default: Callable[..., None]) -> Callable[..., None]:
     """Use the model's own function of this name. Passing kernels in would defeat the disk cache."""
 
-    @overload(default, jit_options=INNER | {"forceinline": True}, strict=False)
+    @overload(default, jit_options=INNER, strict=False)
     def choose(model: Any, *arguments: Any) -> Callable[..., None]:
         return getattr(_MODULES[model.state], default.__name__, default)
 
@@ -54,7 +54,7 @@ def score(model: Any, slot: int, out: Array) -> None:
 
 @_by_model
 def prepare(model: Any, slot: int) -> None:
-    """Look at the row in hand before its class and values are admitted."""
+    """Do what both scoring and learning need for the row in hand."""
 
 
 @_by_model
@@ -82,12 +82,12 @@ def run(model: Any, job: Job, start: int) -> int:
                 return s
             if step.action & LEARN and not has_room(features):
                 return s
+        prepare(model, step.slot)
         if step.action & SCORE:
             fill(out[step.row], out.shape[1], np.nan)
             if features.size[0].classes:
                 score(model, step.slot, out[step.row])
         if step.action & LEARN:
-            prepare(model, step.slot)
             admit_numbers(features, len(rows.number_at), step.label)
             if len(rows.string_at):
                 admit_strings(features, rows, step.row, step.slot, step.weight)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from .jit import inline
+from .lanes import DOUBLES, greater, lesser, load, split_float, store
 from .shapes import Array
 
 _COUNTS = np.arange(1 << 15, dtype=np.float64)
@@ -65,3 +66,35 @@ def most(values: Array, length: int) -> int:
         if values[i] > values[best]:
             best = i
     return best
+
+
+@inline
+def quick_log(x: Any) -> Any:
+    """The logarithms of positive lanes, to about 1e-7: plenty for the ensemble's inputs."""
+    mantissa, exponent = split_float(x)
+    s = (mantissa - 1.0) / (mantissa + 1.0)
+    square = s * s
+    return exponent * math.log(2) + s * (2.0 + square * (2 / 3 + square * (0.4 + square * 0.2947)))
+
+
+@inline
+def quick_exp(x: Any) -> Any:
+    """e^x for lanes up to 0, to about 1e-4 of its value, and never below e^-30."""
+    y = greater(x, -30.0) * (1 / 256)
+    y = 1.0 + y * (1.0 + y * (0.5 + y * (1 / 6)))
+    for _ in range(8):
+        y *= y
+    return y
+
+
+@inline
+def quick_softmax(scores: Array, classes: int) -> None:
+    """`softmax` for an array that is padded to whole lanes. No class is left at 0."""
+    top = scores[most(scores, classes)]
+    for c in range(0, classes, DOUBLES):
+        store(scores, c, quick_exp(lesser(load(scores, c) - top, 0.0)))
+    whole = 0.0
+    for c in range(classes):
+        whole += scores[c]
+    for c in range(0, classes, DOUBLES):
+        store(scores, c, load(scores, c) * (1 / whole))

@@ -80,7 +80,9 @@ def add_along(forest: Forest, path: Array, length: int, label: int, weight: floa
 
 
 @kernel
-def read_path(forest: Forest, tree: int, classes: int, smoothing: float, out: Array) -> None:
+def read_path(
+    forest: Forest, tree: int, classes: int, smoothing: float, negligible: float, out: Array
+) -> None:
     """Add the probabilities at the end of a tree's path to `out`.
 
     A node's are (counts + smoothing x the parent's) / (weight + smoothing). Unrolled from the leaf
@@ -94,7 +96,8 @@ def read_path(forest: Forest, tree: int, classes: int, smoothing: float, out: Ar
         for c in range(classes):
             out[c] += share * counts[c]
         share *= smoothing
-        if share < 1e-13:
+        if share < negligible:
             break
-    for c in range(classes):
-        out[c] += share / classes
+    if share >= negligible:
+        for c in range(classes):
+            out[c] += share / classes

@@ -20,10 +20,8 @@ _LEAST_ALPHA = 1e-50  # stands in for 0, so that a value which no class has is n
 _VALUES_SHOWN = 50
 
 
-def layer(
-    alpha: float, shrinkage: float, row_decay: float, class_decay: float
-) -> tuple[float, ...]:
-    return max(alpha, _LEAST_ALPHA), shrinkage, row_decay, class_decay
+def layer(alpha: float, shrinkage: float, *decays: float) -> tuple[float, ...]:
+    return max(alpha, _LEAST_ALPHA), shrinkage, *decays
 
 
 def uncount(counts: Bayes, features: Features, keep: Array) -> None:
@@ -54,7 +52,7 @@ class BayesModel(Learner):
         self._priors: Mapping[Any, float] | str | None = None
         super().__init__(text, max_values, key, max_keys)
         decay = 0.5 ** (1 / half_life) if half_life else 1.0
-        self.bayes.layers[0] = layer(alpha, shrinkage, decay, 1.0)
+        self.bayes.layers[0] = layer(alpha, shrinkage, decay, 1.0, decay)
 
     @property
     def bayes(self) -> Bayes:

@@ -166,7 +166,7 @@ class Learner:
         self._room["numbers"] = padded(self._room["numbers"], DOUBLES)
         self.state = arrays.allocate(self.State, self._all_lengths(self._room), contents)
         self.reference = Reference(self.state)
-        self.features.hand["scored"] = False
+        self.features.hand["prepared"] = False
         if (
             "features.index" not in contents
             or contents["features.index"] is not self.features.index
@@ -214,7 +214,7 @@ class Learner:
                 array[:kept] = array[: len(keep)][keep]
                 array[kept : len(keep)] = 0
         vocabulary.recount(self.features, kept)
-        self.features.hand["scored"] = False
+        self.features.hand["prepared"] = False
         self._reindex()
 
     # Saving.

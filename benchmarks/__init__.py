@@ -1,0 +1,1 @@
+"""Every speed, memory and accuracy figure, beside its peer and its target."""

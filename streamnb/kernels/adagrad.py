@@ -1,0 +1,26 @@
+"""AdaGrad steps. Old gradients fade, so that learning never comes to a halt."""
+
+import math
+from typing import Any
+
+from .jit import inline
+from .lanes import load, sqrt, store
+from .shapes import Array
+
+VALUE, SQUARES = range(2)  # each weight, and the sum of its squared gradients
+_DAMPING = 0.01  # keeps the first small gradients from taking whole steps
+_TRICKLE = 1e-12  # keeps an idle sum from fading into slow subnormal numbers
+
+
+@inline
+def descend(weights: Array, at: int, gradient: Any, rate: float, memory: float) -> None:
+    squares = load(weights, (SQUARES, at)) * memory + gradient * gradient + _TRICKLE
+    step = rate * gradient / sqrt(squares + _DAMPING)
+    store(weights, (SQUARES, at), squares)
+    store(weights, (VALUE, at), load(weights, (VALUE, at)) - step)
+
+
+@inline
+def descend_one(weight: Array, gradient: float, rate: float, memory: float) -> None:
+    weight[SQUARES] = weight[SQUARES] * memory + gradient * gradient + _TRICKLE
+    weight[VALUE] -= rate * gradient / math.sqrt(weight[SQUARES] + _DAMPING)
