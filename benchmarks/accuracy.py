@@ -46,7 +46,11 @@ def against_the_best_peer(bench: Bench) -> Iterator[Row]:
         if not delay:
             six = [lead for name, lead in leads.items() if name not in ("rialto", "outdoor")]
             yield _mean("Mean lead without rialto and outdoor", six, 1.0)
-    trees = scores.filter(pl.col("peer").str.contains("Hoeffding"), delay=0).group_by("peer").mean()
+    trees = (
+        scores.filter(pl.col("peer").str.contains("Hoeffding"), delay=0)
+        .group_by("peer")
+        .agg(pl.mean("accuracy"))
+    )
     ours = [accuracy(table, "id3") for table in streams.values()]
     yield _mean("id3's mean, against MOA's better Hoeffding tree", ours, trees["accuracy"].max())
     for model in "nb", "ensemble":

@@ -1,6 +1,7 @@
 """The main job, from Python."""
 
 import os
+import threading
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,7 +9,7 @@ from streamnb.config import load_settings
 from streamnb.errors import SettingsError
 from streamnb.estimators.model import Model
 from streamnb.runner.job import make_job
-from streamnb.runner.runner import Runner
+from streamnb.runner.supervise import supervise
 
 
 def run(
@@ -47,5 +48,6 @@ def run(
         )
     if model is not None and (given := sorted(chosen.model.keys() - {"save"})):
         raise SettingsError(f"model.{given[0]} cannot apply to a model that is already made")
-    with Runner(make_job(chosen, model, source, out)) as runner:
-        return runner.run()
+    summary = supervise(lambda _: make_job(chosen, model, source, out), threading.Event())
+    assert summary is not None
+    return summary

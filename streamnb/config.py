@@ -1,10 +1,13 @@
 """Settings: their sections, and how a TOML file, `--set` and flags combine into one value."""
 
+import contextlib
 import difflib
+import ipaddress
 import os
 import re
 import tomllib
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -12,6 +15,7 @@ import msgspec
 from msgspec import Meta, Struct, field
 
 from streamnb.errors import SettingsError
+from streamnb_connectors.kafka.options import KafkaSettings
 
 ColumnType = Literal["number", "category", "code", "text", "time"]
 Seconds = Annotated[float, Meta(ge=0)]
@@ -56,6 +60,26 @@ class CheckpointSettings(Struct):
     every_seconds: Seconds = 10.0
 
 
+class HttpSettings(Struct):
+    host: str = "127.0.0.1"
+    port: Annotated[int, Meta(ge=0, le=65_535)] = 8000
+    token: str | None = field(default_factory=lambda: os.environ.get("STREAMNB_TOKEN"))
+
+    def check(self) -> None:
+        if not is_loopback(self.host) and not self.token:
+            raise SettingsError(
+                f"listening on {self.host or 'every address'} needs a token: set STREAMNB_TOKEN in "
+                'the environment, or http.token = "${YOUR_VARIABLE}" in the config'
+            )
+
+
+@lru_cache(64)
+def is_loopback(host: str) -> bool:
+    with contextlib.suppress(ValueError):
+        return ipaddress.ip_address(host.strip("[]")).is_loopback
+    return host.lower() == "localhost"
+
+
 class LogSettings(Struct):
     format: Literal["text", "json"] = "text"
 
@@ -63,15 +87,28 @@ class LogSettings(Struct):
 class Settings(Struct):
     source: SourceSettings = field(default_factory=SourceSettings)
     columns: ColumnSettings = field(default_factory=ColumnSettings)
-    # `kind`, `load`, `save`, and the parameters of that kind's class.
+    # `kind`, `load`, `save`, `score_only`, and the parameters of that kind's class.
     model: dict[str, Any] = {}
     labels: LabelSettings = field(default_factory=LabelSettings)
     output: OutputSettings = field(default_factory=OutputSettings)
     checkpoint: CheckpointSettings = field(default_factory=CheckpointSettings)
     log: LogSettings = field(default_factory=LogSettings)
 
+    http: HttpSettings = field(default_factory=HttpSettings)
+    kafka: KafkaSettings = field(default_factory=KafkaSettings)
+
     def secrets(self) -> list[str]:
-        return []
+        return list(filter(None, [self.http.token, self.kafka.password, self.kafka.key_password]))
+
+    def shown(self) -> dict[str, Any]:
+        """The settings that differ from the defaults, by dotted name, with secrets hidden."""
+        defaults, secrets = msgspec.to_builtins(Settings()), self.secrets()
+        return {
+            f"{section}.{name}": "***" if value in secrets else value
+            for section, values in msgspec.to_builtins(self).items()
+            for name, value in values.items()
+            if value != defaults[section].get(name)
+        }
 
     @property
     def label(self) -> str:
@@ -98,6 +135,9 @@ FLAGS = {
     "out": "output.path",
     "probability": "output.probability",
     "state": "checkpoint.state",
+    "host": "http.host",
+    "port": "http.port",
+    "score_only": "model.score_only",
 }
 _VARIABLE = re.compile(r"\$\{(\w+)\}")
 _DURATION = re.compile(r"(\d+(?:\.\d+)?)\s*(ms|s|m|h|d|w)")
@@ -128,6 +168,8 @@ def load_settings(
                 tree, FLAGS.get(flag, flag), os.fspath(value) if isinstance(value, Path) else value
             )
     settings: Settings = convert(tree, Settings)
+    if isinstance(delay := settings.labels.delay, str) and delay.removeprefix("-").isdigit():
+        settings.labels.delay = int(delay)
     return settings
 
 
@@ -146,7 +188,8 @@ def apply_overrides(tree: dict[str, Any], overrides: Iterable[str]) -> None:
         name, equals, text = override.partition("=")
         if not equals:
             raise SettingsError("--set takes section.key=value, as in --set model.alpha=0.5")
-        _put(tree, name.strip(), parse_value(_expand(text)))
+        is_secret = name.endswith(("token", "password"))  # as typed, even if it looks like TOML
+        _put(tree, name.strip(), _expand(text) if is_secret else parse_value(_expand(text)))
 
 
 def parse_value(text: str) -> Any:

@@ -26,6 +26,7 @@ class Metrics:
         self._numbers: dict[str, int] = {}
         self.tally = np.zeros(1, TALLY)
         self.tally["majority"] = self.tally["previous"] = -1
+        self.tally["likelihood"] = 1
         self.per_class = np.zeros((MAX_CLASSES, 3), np.int64)
         self.blocks = np.zeros(BLOCKS, BLOCK_SUMS)
         self.drifts: list[dict[str, Any]] = []
@@ -59,28 +60,34 @@ class Metrics:
         self.drift_count += count
         del self.drifts[:-_DRIFTS_KEPT]
 
+    def _figures(self, rows: int, finished: Array) -> dict[str, float | None]:
+        """Over the open block and these sums of finished ones, which have `rows` in all."""
+        block = self.blocks[self.labelled // BLOCK % BLOCKS]
+        sums = {name: finished[name].sum() + block[name] for name in block.dtype.names}
+        wrong = {"accuracy": "wrong", "majority": "majority_wrong", "no_change": "previous_wrong"}
+        figures = {name: _ratio(rows - sums[field], rows) for name, field in wrong.items()}
+        return figures | {
+            "log_loss": _ratio(sums["loss"] - np.log(self.tally["likelihood"][0]), rows)
+        }
+
     def rolling(self) -> dict[str, float | None]:
         """Figures over about the last `ROLLING_ROWS` labelled rows."""
         done, extra = divmod(self.labelled, BLOCK)
         whole = min(done, ROLLING_ROWS // BLOCK)
-        sums, rows = self.blocks[np.arange(done - whole, done + 1) % BLOCKS], whole * BLOCK + extra
-        names = {"accuracy": "wrong", "majority": "majority_wrong", "no_change": "previous_wrong"}
-        figures = {name: _ratio(rows - sums[wrong].sum(), rows) for name, wrong in names.items()}
-        return figures | {"log_loss": _ratio(sums["loss"].sum(), rows)}
+        return self._figures(
+            whole * BLOCK + extra, self.blocks[np.arange(done - whole, done) % BLOCKS]
+        )
 
     def summary(self) -> dict[str, Any]:
-        tally, counts = self.tally[0], self.per_class[: len(self.labels)].astype(float)
-        labelled = int(tally["labelled"])
+        labelled, counts = self.labelled, self.per_class[: len(self.labels)].astype(float)
         by_chance = _ratio(counts[:, 0] @ counts[:, 1], labelled) or 0.0
+        figures = self._figures(labelled, self.tally)
         return {
             "labelled": labelled,
-            "accuracy": _ratio(tally["correct"], labelled),
-            "kappa": _ratio(tally["correct"] - by_chance, labelled - by_chance),
-            "log_loss": _ratio(tally["loss"], labelled),
-            "baselines": {
-                "majority": _ratio(tally["majority_correct"], labelled),
-                "no_change": _ratio(tally["previous_correct"], labelled),
-            },
+            "accuracy": figures["accuracy"],
+            "kappa": _ratio(counts[:, 2].sum() - by_chance, labelled - by_chance),
+            "log_loss": figures["log_loss"],
+            "baselines": {"majority": figures["majority"], "no_change": figures["no_change"]},
             "classes": {
                 text_of(label): {
                     "rows": int(rows),

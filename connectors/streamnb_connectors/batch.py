@@ -76,6 +76,34 @@ class Batch:
         faults = {at - start: cause for at, cause in self.faults.items() if start <= at < stop}
         return replace(self, faults=faults, **parts)
 
+    def extend(self, more: "Batch") -> bool:
+        """Add a broker's next messages, if they were read into the same form."""
+        ours, theirs = self.events, more.events
+        if self.payloads is None or more.payloads is None or self.keys is None or more.keys is None:
+            return False
+        if isinstance(ours, list) and isinstance(theirs, list):
+            self.events = ours + theirs
+        elif (
+            not isinstance(ours, list)
+            and not isinstance(theirs, list)
+            and ours.schema == theirs.schema
+        ):
+            self.events = ours.vstack(theirs)
+        else:
+            return False
+        self.faults |= {len(self) + at: cause for at, cause in more.faults.items()}
+        assert self.times is not None and more.times is not None
+        self.places, self.times = (
+            np.append(self.places, more.places),
+            np.append(self.times, more.times),
+        )
+        self.keys, self.payloads, self.end = (
+            self.keys + more.keys,
+            self.payloads + more.payloads,
+            more.end,
+        )
+        return True
+
     def place(self, at: int) -> str:
         return f"{self.where} {self.places[at]}"
 

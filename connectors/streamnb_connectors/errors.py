@@ -7,3 +7,7 @@ class ConnectorError(Exception):
 
 class SourceSettingsError(ConnectorError, ValueError):
     """The source or sink is not what its settings say."""
+
+
+class Outage(ConnectorError):
+    """A broker is not answering, or has refused a batch. Trying again later may work."""

@@ -4,7 +4,7 @@ import contextlib
 import logging
 import os
 import time
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -42,6 +42,7 @@ class Follower(Source):
     def __init__(self, patterns: Sequence[str], dialect: Dialect) -> None:
         self.patterns, self.dialect = list(map(os.path.abspath, patterns)), dialect
         self._files: dict[int, _File] = {}
+        self._current: int | None = None
         self._status = Status.BEHIND
         self._next_scan, self._found_at = 0.0, time.monotonic()
         self._troubles: dict[Path, str] = {}
@@ -75,7 +76,7 @@ class Follower(Source):
         return False
 
     def _listing(self) -> dict[int, Path]:
-        listed = {}
+        listed: dict[int, Path] = {}
         for pattern in self.patterns:
             with contextlib.suppress(FileNotFoundError):  # removed while being listed
                 listed |= {path.stat().st_ino: path for path in expand(pattern)}
@@ -93,8 +94,8 @@ class Follower(Source):
         self._found_at = started if listed or self._named else self._found_at
         self._next_scan = started + 10 * (time.monotonic() - started)  # big folders: less often
 
-    def poll(self, full: Collection[str]) -> list[Batch]:
-        if full:
+    def poll(self, held: Mapping[str, int]) -> list[Batch]:
+        if held:
             return []
         scanning = time.monotonic() >= self._next_scan
         if scanning:

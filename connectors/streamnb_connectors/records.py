@@ -1,6 +1,7 @@
 """What a sink is handed: one record per event, held by column until a format asks for it."""
 
 import io
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -33,9 +34,13 @@ class Records:
     keys: list[Any] | None = None
     asked: str | None = None  # the class whose probability gets a field of its own
     message_keys: list[bytes | None] | None = None
+    kept: list[int] | None = None  # which messages these are for, if some only brought labels
 
     def __len__(self) -> int:
         return len(self.chosen)
+
+    def places(self) -> Sequence[int]:
+        return range(len(self)) if self.kept is None else self.kept
 
     def take(self, places: Array) -> "Records":
         kept = places.tolist()
@@ -45,6 +50,7 @@ class Records:
 
         return replace(
             self,
+            kept=kept,
             ids=some(self.ids),
             probabilities=self.probabilities[places],
             chosen=self.chosen[places],

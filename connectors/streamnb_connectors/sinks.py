@@ -23,6 +23,7 @@ _NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
 
 class Sink(abc.ABC):
     resumable = False  # whether what was written after a token can be taken back
+    job = ""  # the name that a broker knows the job by; set before `open`
     identity: str | None = None  # a state that was made with one such sink refuses another
 
     def open(self, token: Any) -> None:  # noqa: B027 (not every sink holds something)

@@ -5,7 +5,7 @@ import enum
 import queue
 import threading
 import time
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from .batch import Batch
@@ -21,6 +21,7 @@ class Source(abc.ABC):
     """Events in one or more lanes, each in its own order. A file has one lane, named ""."""
 
     identity = "files"  # a state that was made with one source refuses another
+    job = ""  # the name that a broker knows the job by; set before `open`
     resumable = True  # whether a token leads back to its place
     rereadable = True  # whether what came after a token will still be there for a replay
     moves_on = False  # whether starting later would mean starting somewhere else
@@ -32,8 +33,8 @@ class Source(abc.ABC):
         """Start each lane at its token, or else at its beginning."""
 
     @abc.abstractmethod
-    def poll(self, full: Collection[str]) -> list[Batch]:
-        """What has come, without waiting long. Lanes in `full` should be left alone."""
+    def poll(self, held: Mapping[str, int]) -> list[Batch]:
+        """What has come, without waiting long. `held` counts the events not yet taken, by lane."""
 
     @abc.abstractmethod
     def lanes(self) -> dict[str, Status]:
@@ -86,8 +87,8 @@ class Prefetching(Source):
         except BaseException as error:
             self._queue.put(error)
 
-    def poll(self, full: Collection[str]) -> list[Batch]:
-        if full or self._ended:
+    def poll(self, held: Mapping[str, int]) -> list[Batch]:
+        if held or self._ended:
             return []
         try:
             item = self._queue.get(timeout=0.02)

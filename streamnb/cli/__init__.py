@@ -14,7 +14,7 @@ from streamnb.errors import FAILURES, WRONG_USAGE
 
 from .messages import log_to_stderr
 
-COMMANDS = ("run", "predict", "inspect", "belief")
+COMMANDS = ("run", "serve", "predict", "inspect", "belief", "init", "check")
 
 
 class _Commands(click.Group):
@@ -54,6 +54,8 @@ def cli() -> None:
 def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # never used, and its idle threads spin
     gc.set_threshold(100_000, 50, 100)  # imports and batches make many objects, but few cycles
+    # Freeing one large block teaches glibc to reuse such blocks, and not fault each batch in anew.
+    bytes(30 << 20)
     try:
         cli()
     finally:

@@ -1,5 +1,7 @@
 """The flags that several commands share. Each is the short form of a setting."""
 
+import signal
+import threading
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -60,7 +62,7 @@ learning = _all(
 )
 
 
-def settings_from(flags: dict[str, Any]) -> "Settings":
+def settings_from(flags: dict[str, Any], timed: bool = False) -> "Settings":
     from streamnb.config import load_settings, parse_value
     from streamnb.errors import SettingsError
 
@@ -73,8 +75,19 @@ def settings_from(flags: dict[str, Any]) -> "Settings":
         if not equals:
             raise SettingsError("--threshold takes a class and a probability, as in fraud=0.2")
         flags["model.threshold"] = {label: parse_value(bar)}
-    if (flags.get("delay") or "").isdigit():
-        flags["delay"] = int(flags["delay"])
     settings = load_settings(flags.pop("config", None), flags.pop("set", ()), flags)
-    log_to_stderr(settings.log.format, secrets=settings.secrets())
+    log_to_stderr(settings.log.format, timed, settings.secrets())
     return settings
+
+
+def stop_on_signals() -> threading.Event:
+    """The first signal lets the batch finish. A second one ends the process at once."""
+    stopping = threading.Event()
+
+    def handle(number: int, _: Any) -> None:
+        signal.signal(number, signal.SIG_DFL)
+        threading.Thread(target=stopping.set).start()  # the interrupted code may hold its lock
+
+    signal.signal(signal.SIGTERM, handle)
+    signal.signal(signal.SIGINT, handle)
+    return stopping

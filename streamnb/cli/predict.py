@@ -17,8 +17,7 @@ def command(as_json: bool, **flags: Any) -> None:
     Records go to standard output, unless --out or --json is given. If the events have labels, the
     summary has the metrics too.
     """
-    from streamnb.runner.job import make_job
-
+    stopping = options.stop_on_signals()
     from .work import work
 
     settings = options.settings_from(flags)
@@ -27,4 +26,4 @@ def command(as_json: bool, **flags: Any) -> None:
     settings.checkpoint.state = None
     if not as_json:
         settings.output.path = settings.output.path or "-"
-    work(make_job(settings, learns=False), as_json)
+    work(settings, stopping, as_json, learns=False)

@@ -17,8 +17,7 @@ def command(as_json: bool, **flags: Any) -> None:
     SOURCE is one or more files, a folder, - (standard input), kafka://HOST:PORT/TOPIC, or
     river:NAME, such as river:Shuttle.
     """
-    from streamnb.runner.job import make_job
-
+    stopping = options.stop_on_signals()
     from .work import work
 
-    work(make_job(options.settings_from(flags)), as_json)
+    work(options.settings_from(flags), stopping, as_json)

@@ -37,12 +37,12 @@ def _paragraphs(summary: Mapping[str, Any]) -> Iterator[str]:
         )
         yield table([("Class", "Rows", "Precision", "Recall"), *rows[:_MOST_CLASSES]]) + more
     if drifts := summary["drifts"][-_MOST_DRIFTS:]:
-        rows = [
+        events = [
             (f"{d['row']:,}", percent(d["error_before"]), percent(d["error_after"])) for d in drifts
         ]
         earlier = summary["drift_count"] - len(drifts)
         more = f"\nand {earlier:,} earlier; --json has more" if earlier else ""
-        yield table([("Drift at row", "Error before", "Error after"), *rows], left=0) + more
+        yield table([("Drift at row", "Error before", "Error after"), *events], left=0) + more
     yield "\n".join(column_lines(summary["column_types"]))
     yield "\n".join(_notes(summary))
 
@@ -54,8 +54,8 @@ def column_lines(types: Mapping[str, str]) -> Iterator[str]:
 
 def _notes(summary: Mapping[str, Any]) -> Iterator[str]:
     if words := summary["words_in_numeric_columns"]:
-        counts = [f"{count:,} in {name}" for name, count in words.items()]
-        yield f"Words in numeric columns, taken as categories: {listed(counts)}"
+        where = [f"{count:,} in {name}" for name, count in words.items()]
+        yield f"Words in numeric columns, taken as categories: {listed(where)}"
     if summary["keys_expired"]:
         yield f"Keys that expired (model.max_keys): {summary['keys_expired']:,}"
     if summary.get("values_dropped"):

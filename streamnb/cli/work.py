@@ -1,50 +1,36 @@
-"""Runs a job in a terminal: signals, a progress bar, and the summary."""
+"""Runs a job in a terminal: a progress bar, and the summary."""
 
 import contextlib
 import json
 import logging
-import signal
 import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from streamnb.config import Settings
 from streamnb.runner.feed import EVENTS
-from streamnb.runner.job import Job
+from streamnb.runner.job import make_job
 from streamnb.runner.runner import Runner
+from streamnb.runner.supervise import supervise
+
+from .summary import summary_text
 
 _BAR_AFTER_SECONDS = 1.0
 _LINE_EVERY_SECONDS = 10.0
 
 
-def work(job: Job, as_json: bool) -> None:
-    runner = Runner(job)
-    stop_on_signals(runner.stopping.set)
-    with runner, _progress() as progress:
-        summary = runner.run(progress)
-    report(summary, as_json, records_on_stdout=job.settings.output.path == "-")
+def work(settings: Settings, stopping: threading.Event, as_json: bool, learns: bool = True) -> None:
+    with _progress() as progress:
+        summary = supervise(lambda _: make_job(settings, learns=learns), stopping, progress)
+    report(summary, settings, as_json)
 
 
-def stop_on_signals(stop: Callable[[], None]) -> None:
-    """The first signal lets the batch finish. A second one ends the process at once."""
-
-    def handle(number: int, _: Any) -> None:
-        signal.signal(number, signal.SIG_DFL)
-        threading.Thread(target=stop).start()  # the interrupted code may hold the lock it needs
-
-    signal.signal(signal.SIGTERM, handle)
-    signal.signal(signal.SIGINT, handle)
-
-
-def report(summary: dict[str, Any], as_json: bool, records_on_stdout: bool) -> None:
-    stream = sys.stderr if records_on_stdout else sys.stdout
-    if as_json:
-        print(json.dumps(summary), file=stream)
-    else:
-        from .summary import summary_text
-
-        print(summary_text(summary), file=stream)
+def report(summary: dict[str, Any] | None, settings: Settings, as_json: bool) -> None:
+    if summary is not None:
+        stream = sys.stderr if settings.output.path == "-" else sys.stdout
+        print(json.dumps(summary) if as_json else summary_text(summary), file=stream)
 
 
 @contextlib.contextmanager
@@ -55,6 +41,8 @@ def _progress() -> Iterator[Callable[[Runner], None]]:
 
     def show(runner: Runner) -> None:
         nonlocal bar, due
+        if runner.engine.position - runner.watch.first_row < 2000:  # not while it compiles
+            due = max(due, time.monotonic() + _BAR_AFTER_SECONDS)
         if time.monotonic() < due:
             return
         accuracy, share = (

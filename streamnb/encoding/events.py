@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from streamnb.errors import EventError
-from streamnb.limits import MAX_COLUMNS, MAX_NESTING
+from streamnb.limits import MAX_CELLS, MAX_COLUMNS, MAX_NESTING
 
 from .rows import Rows, spans_of
 
@@ -19,6 +19,7 @@ Flat = dict[str, Any]  # names to floats, ints, strings and None
 
 WEEKDAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
 PLAIN = frozenset({float, int, str, type(None)})
+_NESTED = frozenset({dict, list})
 _EXACT_INTEGERS = 2**53
 
 
@@ -31,7 +32,7 @@ def text_of(value: Any) -> str:
     if (
         isinstance(value, float | np.floating)
         and value.is_integer()
-        and abs(value) < _EXACT_INTEGERS
+        and abs(float(value)) < _EXACT_INTEGERS
     ):
         return str(int(value))
     return str(value)
@@ -107,6 +108,25 @@ def transpose(events: Sequence[Mapping[Any, Any]]) -> dict[str, list[Any]]:
     if len(events) > 1 and len(set().union(*events)) > len(names):
         names = dict.fromkeys(chain.from_iterable(events))
     return {str(name): [event.get(name) for event in events] for name in names}
+
+
+def fits_one_table(events: list[Any]) -> bool:
+    """Whether events x columns, nested ones included, is within `MAX_CELLS`."""
+    columns, groups = 0, [events]
+    for _ in range(MAX_NESTING):
+        inner = []
+        for group in groups:
+            members = [
+                v if type(v) is dict else dict(enumerate(v)) for v in group if type(v) in _NESTED
+            ]
+            names = set().union(*members)
+            columns += len(names)
+            if columns * len(events) > MAX_CELLS:
+                return False
+            if not _NESTED.isdisjoint(map(type, chain.from_iterable(map(dict.values, members)))):
+                inner += [[member.get(name) for member in members] for name in names]
+        groups = inner
+    return True
 
 
 def encode_events(events: Sequence[Flat]) -> Rows:

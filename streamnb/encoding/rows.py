@@ -57,7 +57,8 @@ class Rows:
 def ranges(starts: Array, lengths: Array) -> Array:
     """The indices of all these ranges, one after another."""
     offsets = np.cumsum(lengths) - lengths
-    return np.repeat(starts - offsets, lengths) + np.arange(lengths.sum())
+    indices: Array = np.repeat(starts - offsets, lengths) + np.arange(lengths.sum())
+    return indices
 
 
 def spans_of(lengths: Array, offset: int = 0) -> Array:

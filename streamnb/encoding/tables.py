@@ -77,16 +77,20 @@ def encode_columns(columns: list[pl.Series], length: int, as_strings: Collection
     _check_width(len({column.name for column in plain}))
     numeric = [column for column in plain if column.dtype != pl.String]
     strings = [column for column in plain if column.dtype == pl.String]
-    numbers = np.empty((len(numeric), length))
-    for row, column in zip(numbers, numeric, strict=True):
-        row[:] = column.to_numpy()
-    text, spans = b"", np.zeros((0, 2), np.int64)
+    numbers = np.empty((length, len(numeric)), order="F")
+    for at, column in enumerate(numeric):
+        start = 0
+        for chunk in column.get_chunks():  # each is a view, where the whole would be a copy
+            numbers[start : start + len(chunk), at] = chunk.to_numpy()
+            start += len(chunk)
+    text = b""
+    spans: Any = np.zeros((0, 2), np.int64)
     if strings:
         cells = pl.concat([column.alias("") for column in strings], rechunk=False).fill_null("")
         text = cells.str.join("").cast(pl.Binary).item()
         spans = spans_of(cells.str.len_bytes().to_numpy())
     spans = spans.reshape(len(strings), length, 2).transpose(1, 0, 2)
-    return Rows([c.name for c in numeric], numbers.T, [c.name for c in strings], spans, text)
+    return Rows([c.name for c in numeric], numbers, [c.name for c in strings], spans, text)
 
 
 def plain_columns(column: pl.Series, as_strings: Collection[str]) -> Iterator[pl.Series]:
@@ -138,13 +142,14 @@ def factorise(column: Any) -> tuple[list[Any], Any]:
         values = column.tolist() if hasattr(column, "tolist") else column
         codes = np.array([places.setdefault(value, len(places)) for value in values], np.int64)
         return _without_missing(list(places), codes)
-    if column.dtype in (pl.Categorical, pl.Enum, pl.Null):
+    if column.dtype in (pl.Categorical, pl.Null, pl.String):
         column = column.cast(pl.String)
-    distinct = column.unique().drop_nulls()
-    if column.dtype == pl.String:
-        found = column.cast(pl.Enum(distinct)).to_physical()
-        return _without_missing(distinct.to_list(), found.cast(pl.Int64).fill_null(-1).to_numpy())
-    distinct = distinct.sort()
+        column = column.cast(pl.Enum(column.unique().drop_nulls()))
+    if isinstance(column.dtype, pl.Enum):
+        found = column.to_physical().to_numpy()  # floats, if any is missing
+        codes = np.nan_to_num(found, nan=-1) if column.has_nulls() else found
+        return _without_missing(column.dtype.categories.to_list(), codes.astype(np.int64))
+    distinct = column.unique().drop_nulls().sort()
     codes = np.searchsorted(distinct.to_numpy(), column.fill_null(strategy="min").to_numpy())
     codes[column.is_null().to_numpy()] = -1
     return _without_missing(distinct.to_list(), codes)

@@ -52,7 +52,7 @@ class Join:
     def is_due(self, now: float) -> bool:
         return self.ended < self.last and bool(self.ledger.following(self.ended, now, 1))
 
-    def plans(
+    def rounds(
         self, messages: Messages, bare: Array, unfit: Mapping[int, str], now: float
     ) -> Iterator["Round"]:
         """Rounds that cover the messages. Each must be closed before the next is asked for.
@@ -90,7 +90,8 @@ class Join:
     def export(self) -> dict[str, Any]:
         return {"last": self.last, "ended": self.ended, "counts": self.counts}
 
-    def restore(self, header: Mapping[str, Any]) -> None:
+    def restore(self, header: Mapping[str, Any], assumed: int) -> None:
+        self.assumed = assumed
         self.last, self.ended, self.counts = (
             header["last"],
             header["ended"],

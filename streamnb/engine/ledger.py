@@ -69,7 +69,7 @@ class Ledger:
             rows.close()
         return facts
 
-    def add(self, facts: list[Fact]) -> None:
+    def add(self, facts: list[tuple[Any, ...]]) -> None:
         if facts:
             with self._reporting():
                 self._db.execute("BEGIN")

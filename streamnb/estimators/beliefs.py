@@ -18,6 +18,8 @@ from streamnb.models.steps import make_steps
 from . import parameters
 from .model import Model
 
+_IMPOSSIBLE = "this result is impossible under every class still believed in"
+
 
 class Beliefs(Model):
     """One belief per key. Each event names a test and its result, and updates its key's belief.
@@ -47,7 +49,6 @@ class Beliefs(Model):
 
     kind = "belief"
     learns_unlabelled = True
-    IMPOSSIBLE = "this result is impossible under every class still believed in"
     _model: BeliefModel
 
     def __init__(
@@ -123,7 +124,7 @@ class Beliefs(Model):
             raise EventError(causes[0])
         (posterior,) = self.run_steps(rows, make_steps(action, np.zeros(1, np.int64), 0), (), 1)
         if np.isnan(posterior[0]):
-            raise EventError(self.IMPOSSIBLE)
+            raise EventError(_IMPOSSIBLE)
         return dict(zip(self.prior, posterior.tolist(), strict=True))
 
     def _read(self, rows: Rows) -> tuple[list[int], dict[int, str]]:
@@ -168,6 +169,11 @@ class Beliefs(Model):
         out = np.full((scored, len(self.prior)), np.nan)
         out[steps["row"]], _ = self._model.observe(steps, self._log_likelihoods, keys)
         return out
+
+    def failures(self, steps: Array, probabilities: Array) -> dict[int, str]:
+        return dict.fromkeys(
+            steps["row"][np.isnan(probabilities[steps["row"], 0])].tolist(), _IMPOSSIBLE
+        )
 
     def _learned(self) -> dict[str, Any]:
         keys, labels = self._model.keys, list(map(text_of, self.prior))

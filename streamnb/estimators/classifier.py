@@ -174,6 +174,9 @@ class Classifier(Model, base.Classifier):
             self._single = None
         return out
 
+    def reliance(self) -> dict[str, float]:
+        return self._model.reliance()
+
     def losses(self) -> dict[str, int]:
         return super().losses() | {"values_dropped": self._model.values_dropped}
 

@@ -75,7 +75,7 @@ class Ensemble(Classifier):
             rows = encode_events([flat | {name: None} for name in names])
             without = self.run_steps(rows, make_steps(SCORE, np.arange(len(rows))), (), len(rows))
         falls = np.log(list(probabilities.values())) - np.log(without)
-        order = np.argsort(-np.ptp(falls, axis=1), kind="stable") if falls.size else []
+        order: Any = np.argsort(-np.ptp(falls, axis=1), kind="stable") if falls.size else []
         evidence = {
             names[at]: dict(zip(probabilities, falls[at].tolist(), strict=True)) for at in order
         }

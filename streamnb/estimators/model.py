@@ -20,6 +20,7 @@ from streamnb.models.labels import by_label_text, label_text
 
 from . import parameters
 
+ADJUSTABLE = ("threshold", "priors")  # the parameters that a trained model may change
 # JSON keys can only be strings, so parameters that are keyed by label are saved as pairs.
 _BY_LABEL = ("priors", "prior", "threshold")
 
@@ -64,6 +65,25 @@ class Model(abc.ABC):
     @abc.abstractmethod
     def _learned(self) -> dict[str, Any]:
         """This kind of model's part of `describe`."""
+
+    @abc.abstractmethod
+    def predict_proba_one(self, x: Mapping[Any, Any]) -> dict[Any, float]:
+        """The probability of each class."""
+
+    def failures(self, steps: Array, probabilities: Array) -> dict[int, str]:
+        """The rows that turned out to be unusable only as the steps were taken."""
+        return {}
+
+    def reliance(self) -> dict[str, float]:
+        """Each feature's share in what the model goes by, largest first."""
+        return {}
+
+    def become(self, other: "Model") -> None:
+        """Take over another model's state. A threshold or priors that are set here stay."""
+        for name in ADJUSTABLE:
+            if getattr(self, name, None) is not None:
+                setattr(other, name, getattr(self, name))
+        vars(self).update(vars(other))
 
     def learned_type(self, column: str) -> str | None:
         """Whether the model has learned this column as a number or as a category."""

@@ -13,7 +13,7 @@ from .bins import BIN, nearest, place
 from .features import Features
 from .jit import inline, kernel
 from .lanes import DOUBLES, any_of, greater, lesser, like, load, product, sqrt, store, total, where
-from .maths import fill, softmax
+from .maths import fill
 from .shapes import Array, Shape, record
 
 WEIGHT, MEAN, M2 = range(3)
@@ -46,10 +46,11 @@ class Bayes(NamedTuple):
     exponent: Annotated[Array, Shape("classes", "numbers", scratch=True)]
     precision: Annotated[Array, Shape("classes", "numbers", fill=1, scratch=True)]
     string_evidence: Annotated[Array, Shape("classes", "strings", scratch=True)]
+    factor: Annotated[Array, Shape("classes", scratch=True)]
     prior: Annotated[Array, Shape("classes", scratch=True)]
 
 
-@kernel
+@inline
 def _weigh_gaussians(bayes: Bayes, features: Features, slot: int, layer: int) -> None:
     """A class's variance, (M2 + kV) / (weight + k), is worked out in units of the overall V."""
     size, k = features.size[0], bayes.layers[layer].shrinkage
@@ -103,7 +104,7 @@ def _weigh_strings(bayes: Bayes, features: Features, slot: int, layer: int) -> N
                 bayes.string_evidence[c, column] += math.log((count + alpha) / (whole + smoothing))
 
 
-@kernel
+@inline
 def _weigh_priors(bayes: Bayes, classes: int, slot: int, layer: int) -> None:
     """Classes without a set prior share what the set ones leave, by their smoothed weights."""
     alpha, known = bayes.layers[layer].alpha, bayes.classes[slot, layer]
@@ -117,13 +118,16 @@ def _weigh_priors(bayes: Bayes, classes: int, slot: int, layer: int) -> None:
         prior = bayes.priors[c]
         if math.isnan(prior):
             prior = left * (known[c].weight + alpha) / shared
-        bayes.prior[c] = max(prior, _FADED) if known[c].scale else np.nan
+        bayes.prior[c] = max(prior, 1e-100) if known[c].scale else np.nan
 
 
-@kernel
-def weigh(bayes: Bayes, features: Features, slot: int, layer: int, scores: Array) -> None:
-    """Each class's log score for the row in hand; NaN for a class that the slot has not learned."""
-    size = features.size[0]
+@inline
+def weigh(bayes: Bayes, features: Features, slot: int, layer: int, out: Array) -> None:
+    """The probabilities for the row in hand; NaN for a class that the slot has not learned.
+
+    A class's score is kept as factor x e^exponent, which saves taking logarithms.
+    """
+    size, factors, top = features.size[0], bayes.factor, -np.inf
     _weigh_priors(bayes, size.classes, slot, layer)
     if bayes.bins.shape[2]:
         _weigh_bins(bayes, features, slot)
@@ -132,18 +136,24 @@ def weigh(bayes: Bayes, features: Features, slot: int, layer: int, scores: Array
     if size.strings:
         _weigh_strings(bayes, features, slot, layer)
     for c in range(size.classes):
-        # Multiplying first saves logarithms, and 32 bounded factors cannot overflow.
-        score, factor = 0.0, bayes.prior[c]
-        for start in range(0, max(size.numbers, 1), 32):
-            exponent, precision = like(scores, 0.0), like(scores, 1.0)
-            for f in range(start, min(start + 32, size.numbers), DOUBLES):
-                exponent += load(bayes.exponent, (c, f))
-                precision *= load(bayes.precision, (c, f))
-            score += total(exponent) + math.log(factor * math.sqrt(product(precision)))
-            factor = 1.0
+        exponent, precision, extra = like(out, 0.0), like(out, 1.0), 0.0
+        for f in range(0, size.numbers, DOUBLES):
+            if f and f % 16 == 0:  # so few bounded ratios cannot overflow
+                extra += math.log(product(precision)) / 2
+                precision = like(out, 1.0)
+            exponent += load(bayes.exponent, (c, f))
+            precision *= load(bayes.precision, (c, f))
         for column in range(size.strings):
-            score += bayes.string_evidence[c, column]
-        scores[c] = score
+            extra += bayes.string_evidence[c, column]
+        factors[c] = bayes.prior[c] * math.sqrt(product(precision))
+        out[c] = total(exponent) + extra + 0 * factors[c]
+        top = out[c] if out[c] > top else top
+    whole = 0.0
+    for c in range(size.classes):
+        out[c] = factors[c] * math.exp(max(out[c] - top, -700.0))
+        whole += out[c] if out[c] > 0 else 0.0
+    for c in range(size.classes):
+        out[c] /= whole
 
 
 @inline
@@ -233,7 +243,6 @@ class NaiveBayes(NamedTuple):
 
 def score(model: NaiveBayes, slot: int, out: Array) -> None:
     weigh(model.bayes, model.features, slot, 0, out)
-    softmax(out, model.features.size[0].classes)
 
 
 def learn(model: NaiveBayes, slot: int, label: int, weight: float) -> None:

@@ -5,6 +5,8 @@ cheapest to join (close together and light) become one. So edges never depend on
 they follow a drifting range.
 """
 
+from typing import Any
+
 from .jit import inline, kernel
 from .maths import fill
 from .shapes import Array, record
@@ -28,7 +30,7 @@ def _move(bins: Array, counts: Array, source: int, target: int, classes: int) ->
 
 
 @inline
-def _absorb(bin_: Array, centre: float, weight: float) -> None:
+def _absorb(bin_: Any, centre: float, weight: float) -> None:
     bin_.weight += weight
     if weight > 0:
         bin_.centre += (centre - bin_.centre) * (weight / bin_.weight)

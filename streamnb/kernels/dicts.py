@@ -42,7 +42,7 @@ class DictReader(NamedTuple):
     returned: Annotated[Array, Shape(4, dtype="i8")]  # where the C functions write
 
 
-@extending.intrinsic  # type: ignore[untyped-decorator]
+@extending.intrinsic
 def _type_of(_: Any, value: Any) -> Any:
     """`Py_TYPE`, which is a macro: the last word of an object's header."""
 

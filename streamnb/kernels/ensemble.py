@@ -8,7 +8,7 @@ from .bayes import Bayes, count, weigh
 from .features import Features
 from .forest import tend
 from .grow import is_due
-from .maths import fill, quick_softmax
+from .maths import fill
 from .nodes import Forest, add_along, read_path, walk
 from .shapes import Array, Shape, record
 from .splits import Workshop
@@ -55,7 +55,6 @@ def prepare(model: Ensemble, slot: int) -> None:
                 read_path(forest, member, size.classes, _SMOOTHING, 1e-3, answer)
             else:
                 weigh(model.bayes, features, 0, member - trees, answer)
-                quick_softmax(answer, size.classes)
             for c in range(size.classes):
                 inputs[c, member] = answer[c]
         linear.predict(model.linear, features, model.bayes.overall[0, 0])

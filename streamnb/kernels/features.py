@@ -35,7 +35,7 @@ class Features(NamedTuple):
     distinct: Annotated[Array, Shape("slots", "strings")]
     # Raised when a slot passes to another key, which orphans the old key's entries.
     generation: Annotated[Array, Shape("slots", dtype="i8")]
-    index: Annotated[Array, Shape("buckets", dtype="u4", scratch=True)]
+    buckets: Annotated[Array, Shape("buckets", dtype="u4", scratch=True)]
     hand: Annotated[Array, Shape(1, dtype=HAND, scratch=True)]
     x: Annotated[Array, Shape("numbers", fill=np.nan, scratch=True)]
     tokens: Annotated[Array, Shape("tokens", dtype=TOKEN, scratch=True)]
@@ -101,7 +101,7 @@ def read_strings(features: Features, rows: Input, row: int, slot: int) -> bool:
             token = tokens[t]
             token.hash = salted(token.hash, salt, column)
             token.column = column
-            token.entry = features.index[_bucket(features.index, features.entries, token.hash)]
+            token.entry = features.buckets[_bucket(features.buckets, features.entries, token.hash)]
             fingerprint = fingerprint * np.uint64(31) + token.hash
     hand.prepared &= fingerprint == hand.fingerprint
     hand.tokens, hand.fingerprint = count, fingerprint
@@ -151,9 +151,9 @@ def admit_strings(features: Features, rows: Input, row: int, slot: int, weight: 
     for t in range(features.hand[0].tokens):
         token = features.tokens[t]
         if not token.entry:
-            bucket = _bucket(features.index, features.entries, token.hash)
-            if not features.index[bucket]:  # else the word came earlier in this same row
-                features.index[bucket] = size.values
+            bucket = _bucket(features.buckets, features.entries, token.hash)
+            if not features.buckets[bucket]:  # else the word came earlier in this same row
+                features.buckets[bucket] = size.values
                 entry = features.entries[size.values]
                 entry.hash, entry.column = token.hash, token.column
                 entry.slot, entry.generation = slot, features.generation[slot]
@@ -164,6 +164,6 @@ def admit_strings(features: Features, rows: Input, row: int, slot: int, weight: 
                 size.values += 1
                 features.columns[token.column].held += 1
                 features.distinct[slot, token.column] += 1
-            token.entry = features.index[bucket]
+            token.entry = features.buckets[bucket]
         features.entries[token.entry].weight += weight
         features.entries[token.entry].last_row = size.rows

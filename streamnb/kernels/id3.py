@@ -68,7 +68,7 @@ def _grow(forest: Forest, shop: Workshop, window: Window, features: Features) ->
             if node.depth == 0:
                 for i in range(search.rows):
                     ranked[i] = shop.positions[i]
-                rank(window.numbers[f], ranked, shop.spare)
+                rank(window.numbers[f], ranked, shop)
             if try_every_threshold(shop, window.numbers[f], ranked, window.samples):
                 search.kind, search.feature = NUMBER, f
         for column in range(size.strings):

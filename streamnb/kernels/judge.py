@@ -14,11 +14,12 @@ _LEAST_PROBABILITY = 1e-15  # as in River's log loss
 
 # What was said of an event when it was scored. Classes are numbered by the metrics; -1 is none.
 GUESS = record(row="i8", probability="f8", predicted="i4", majority="i4", previous="i4")
+_SUMS = dict.fromkeys(["wrong", "loss", "majority_wrong", "previous_wrong"], "f8")
+BLOCK_SUMS = record(**_SUMS)
+# The sums cover the finished blocks. `likelihood` is a product whose logarithm is still to be taken.
 TALLY = record(
-    labelled="i8", correct="i8", loss="f8", majority_correct="i8", previous_correct="i8",
-    majority="i8", previous="i8", calm_since="i8",
-)  # fmt: skip
-BLOCK_SUMS = record(wrong="f8", loss="f8", majority_wrong="f8", previous_wrong="f8")
+    labelled="i8", majority="i8", previous="i8", calm_since="i8", likelihood="f8", **_SUMS
+)
 DRIFT = record(row="i8", error_before="f8", error_after="f8")
 
 
@@ -37,12 +38,18 @@ def choose(probabilities: Array, favoured: int, threshold: float, chosen: Array)
 
 @Entry
 def note_guesses(
-    guesses: Array, probabilities: Array, chosen: Array, truth: Array, labels: Array, classes: Array
+    guesses: Array,
+    probabilities: Array,
+    chosen: Array,
+    positions: Array,
+    truth: Array,
+    labels: Array,
+    classes: Array,
 ) -> None:
     """`labels` gives the metrics' number for each class, and `classes` the reverse."""
     for row in range(len(chosen)):
         c = classes[truth[row]]
-        guesses[row].predicted = labels[chosen[row]]
+        guesses[row].predicted, guesses[row].row = labels[chosen[row]], positions[row]
         guesses[row].probability = (
             probabilities[row, c] if c >= 0 and probabilities[row, c] > 0 else 0
         )
@@ -68,7 +75,7 @@ def _drifted(tally: Any, blocks: Array, drift: Any) -> bool:
             squares += error * error / calm
     middle = (before + after) / 2
     variance = max(squares - before * before, middle * (1 - middle) / BLOCK)
-    if after - before <= 4 * math.sqrt(variance * (1 / _RECENT + 1 / calm)):
+    if after - before <= 4.5 * math.sqrt(variance * (1 / _RECENT + 1 / calm)):
         return False
     drift.error_before, drift.error_after, tally.calm_since = before, after, done
     return True
@@ -83,35 +90,33 @@ def judge(
     `per_class` has each class's rows, predictions and correct predictions.
     """
     tally, found = tallies[0], 0
+    in_block, block = tally.labelled % BLOCK, blocks[tally.labelled // BLOCK % BLOCKS]
     for s in range(len(steps)):
         guess, label = guesses[steps[s].row], steps[s].label
         if steps[s].action & SCORE:
             guess.majority, guess.previous = tally.majority, tally.previous
         if not steps[s].action & LEARN:
             continue
-        right, loss = (
-            guess.predicted == label,
-            -math.log(max(guess.probability, _LEAST_PROBABILITY)),
-        )
+        right = guess.predicted == label
         per_class[label, 0] += 1
         per_class[label, 2] += right
         if guess.predicted >= 0:
             per_class[guess.predicted, 1] += 1
-        block = blocks[tally.labelled // BLOCK % BLOCKS]
         block.wrong += not right
-        block.loss += loss
         block.majority_wrong += guess.majority != label
         block.previous_wrong += guess.previous != label
-        tally.labelled += 1
-        tally.correct += right
-        tally.loss += loss
-        tally.majority_correct += guess.majority == label
-        tally.previous_correct += guess.previous == label
-        tally.previous = label
+        tally.likelihood *= max(guess.probability, _LEAST_PROBABILITY)
+        tally.labelled, tally.previous, in_block = tally.labelled + 1, label, in_block + 1
         if tally.majority < 0 or per_class[label, 0] > per_class[tally.majority, 0]:
             tally.majority = label
-        if tally.labelled % BLOCK == 0:
-            block = blocks[tally.labelled // BLOCK % BLOCKS]
+        if in_block == BLOCK or tally.likelihood < 1e-280:
+            block.loss -= math.log(tally.likelihood)
+            tally.likelihood = 1.0
+        if in_block == BLOCK:
+            tally.wrong, tally.loss = tally.wrong + block.wrong, tally.loss + block.loss
+            tally.majority_wrong += block.majority_wrong
+            tally.previous_wrong += block.previous_wrong
+            in_block, block = 0, blocks[tally.labelled // BLOCK % BLOCKS]
             block.wrong = block.loss = block.majority_wrong = block.previous_wrong = 0.0
             if _drifted(tally, blocks, drifts[found]):
                 drifts[found].row = guess.row

@@ -12,7 +12,6 @@ from numba.extending import overload
 from . import bayes, ensemble, id3
 from .features import Input, admit_numbers, admit_strings, has_room, read_numbers, read_strings
 from .jit import INNER, Entry
-from .maths import fill
 from .shapes import Array, Shape, record
 
 # A step's action is a set of these flags, carried out in this order.
@@ -66,7 +65,7 @@ def learn(model: Any, slot: int, label: int, weight: float) -> None:
 def run(model: Any, job: Job, start: int) -> int:
     """Take steps from `start` on. Returns how many are done: fewer than all if the model needs room.
 
-    A scored row's line of `out` has NaN for each class that is not learned yet.
+    A scored row's line of `out` is only written for the classes learned by then.
     """
     features, rows, steps, out = model.features, job.rows, job.steps, job.out
     for s in range(start, len(steps)):
@@ -83,10 +82,8 @@ def run(model: Any, job: Job, start: int) -> int:
             if step.action & LEARN and not has_room(features):
                 return s
         prepare(model, step.slot)
-        if step.action & SCORE:
-            fill(out[step.row], out.shape[1], np.nan)
-            if features.size[0].classes:
-                score(model, step.slot, out[step.row])
+        if step.action & SCORE and features.size[0].classes:
+            score(model, step.slot, out[step.row])
         if step.action & LEARN:
             admit_numbers(features, len(rows.number_at), step.label)
             if len(rows.string_at):

@@ -38,21 +38,6 @@ def uniform(value: Any) -> float:
 
 
 @inline
-def softmax(scores: Array, classes: int) -> None:
-    """Turn log scores into probabilities, in place. NaN marks a class to leave out."""
-    top = -np.inf
-    for c in range(classes):
-        top = scores[c] if scores[c] > top else top
-    total = 0.0
-    for c in range(classes):
-        if not math.isnan(scores[c]):
-            scores[c] = 1.0 if scores[c] == top else math.exp(scores[c] - top)
-            total += scores[c]
-    for c in range(classes):
-        scores[c] /= total
-
-
-@inline
 def fill(values: Array, length: int, value: float) -> None:
     for i in range(length):
         values[i] = value
@@ -89,7 +74,7 @@ def quick_exp(x: Any) -> Any:
 
 @inline
 def quick_softmax(scores: Array, classes: int) -> None:
-    """`softmax` for an array that is padded to whole lanes. No class is left at 0."""
+    """Turn log scores, padded to whole lanes, into probabilities in place. No class is left at 0."""
     top = scores[most(scores, classes)]
     for c in range(0, classes, DOUBLES):
         store(scores, c, quick_exp(lesser(load(scores, c) - top, 0.0)))

@@ -19,7 +19,7 @@ from .shapes import Array, Shape
 
 PACES = 3
 _RATES, _MEMORIES = np.array([0.02, 0.05, 0.15]), np.array([0.99995, 0.9995, 0.995])
-_LOSS_MEMORY, _KEENNESS = 0.998, 0.2
+_LOSS_MEMORY, _KEENNESS = 0.9985, 0.15
 _FLOOR = 0.01  # shared among the classes, so that no member can veto one
 _CLIP = 3.0  # the most that one feature's evidence can set a class behind the likeliest
 

@@ -31,7 +31,7 @@ class Reference:
         self.address: int = self._directory.__array_interface__["data"][0]
 
 
-class ReferenceType(types.Type):  # type: ignore[misc]
+class ReferenceType(types.Type):
     def __init__(self, state: type) -> None:
         self.state = state
         super().__init__(f"&{state.__name__}")
@@ -40,7 +40,7 @@ class ReferenceType(types.Type):  # type: ignore[misc]
 extending.register_model(ReferenceType)(extending.models.OpaqueModel)
 
 
-@extending.unbox(ReferenceType)  # type: ignore[untyped-decorator]
+@extending.unbox(ReferenceType)
 def _from_address(_: Any, address: Any, c: Any) -> Any:
     return extending.NativeValue(c.pyapi.long_as_voidptr(address))
 
@@ -59,14 +59,14 @@ def _words(field: Any) -> int:
 
 
 @infer_getattr
-class _Fields(AttributeTemplate):  # type: ignore[misc]
+class _Fields(AttributeTemplate):
     key = ReferenceType
 
     def generic_resolve(self, reference: ReferenceType, name: str) -> Any:
         return _type_of(fields(reference.state)[name])
 
 
-@extending.lower_getattr_generic(ReferenceType)  # type: ignore[untyped-decorator]
+@extending.lower_getattr_generic(ReferenceType)
 def _read_field(
     context: Any, builder: Any, reference: ReferenceType, address: Any, name: str
 ) -> Any:

@@ -49,7 +49,7 @@ def fields(state: type) -> dict[str, Any]:
 
 def walk(state: Any, prefix: str = "") -> Iterator[tuple[str, Shape, Array]]:
     """Every array in a state, with its dotted name and its declared shape."""
-    for (name, field), value in zip(fields(type(state)).items(), state, strict=True):
+    for (name, field), value in zip(fields(state.__class__).items(), state, strict=True):
         if isinstance(field, Shape):
             yield prefix + name, field, value
         else:

@@ -40,6 +40,8 @@ class Workshop(NamedTuple):
     branch: Annotated[Array, Shape("positions", dtype="u4", scratch=True)]
     spare: Annotated[Array, Shape("positions", dtype="u4", scratch=True)]
     ranked: Annotated[Array, Shape("numbers", "ranked", dtype="u4", scratch=True)]
+    sort_keys: Annotated[Array, Shape("ranked", dtype="u8", scratch=True)]
+    digit_counts: Annotated[Array, Shape(256, dtype="u4", scratch=True)]
     group_of: Annotated[Array, Shape("values", dtype="u4", scratch=True)]
     groups: Annotated[Array, Shape("links", dtype=GROUP, scratch=True)]
     links: Annotated[Array, Shape("links", dtype=LINK, scratch=True)]
@@ -221,19 +223,27 @@ def try_words(shop: Workshop, groups: int) -> bool:
 
 
 @kernel
-def rank(column: Array, order: Array, spare: Array) -> None:
-    """Merge-sort positions by their values, missing ones last."""
-    n, run = len(order), 1
-    while run < n:
-        for start in range(0, n, 2 * run):
-            middle, end = min(start + run, n), min(start + 2 * run, n)
-            a, b = np.uint64(start), np.uint64(middle)
-            for to in range(start, end):
-                first, second = order[min(a, np.uint64(n - 1))], order[min(b, np.uint64(n - 1))]
-                later = (column[second] < column[first]) | math.isnan(column[first])
-                take_second = (a >= middle) | ((b < end) & later)
-                spare[to] = second if take_second else first
-                a, b = a + np.uint64(not take_second), b + np.uint64(take_second)
-        for i in range(n):
-            order[i] = spare[i]
-        run *= 2
+def rank(column: Array, order: Array, shop: Workshop) -> None:
+    """Sort positions by their values, missing ones last: a radix sort on the floats' bits."""
+    n, tallies, keys = len(order), shop.digit_counts, shop.sort_keys
+    source, target, varying = order, shop.spare[:n], np.uint64(0)
+    for i in range(n):
+        x = column[order[i]]
+        bits = np.float64(x + 0.0).view(np.uint64) if x == x else np.uint64(2**63 - 1)
+        keys[order[i]] = bits ^ (np.uint64(np.int64(bits) >> 63) | np.uint64(2**63))
+        varying |= keys[order[i]] ^ keys[order[0]]
+    for shift in range(np.uint64(0), np.uint64(64), np.uint64(8)):
+        if varying >> shift & np.uint64(255):
+            fill(tallies, 256, 0)
+            for i in range(n):
+                tallies[keys[source[i]] >> shift & np.uint64(255)] += 1
+            start = 0
+            for digit in range(256):
+                tallies[digit], start = start, start + tallies[digit]
+            for i in range(n):
+                byte = keys[source[i]] >> shift & np.uint64(255)
+                target[tallies[byte]] = source[i]
+                tallies[byte] += 1
+            source, target = target, source
+    for i in range(n):
+        order[i] = source[i]

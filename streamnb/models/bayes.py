@@ -102,6 +102,23 @@ class BayesModel(Learner):
 
         return by_class(log_prior), {name: by_class(columns[name]) for name in sorted(columns)}
 
+    def importances(self) -> tuple[Array, Array]:
+        """About the information, in nats, that each one alone gives on the class, over all keys."""
+        state, features = self.bayes, self.features
+        overall, within = state.overall[:, 0, M2], state.moments[:, 0, :, M2].sum(axis=1)
+        spread = np.log((overall + 1e-300) / np.maximum(within + 1e-300, overall * 1e-3)) / 2
+        numbers = (spread * state.overall[:, 0, WEIGHT]).sum(axis=0)
+        live = np.flatnonzero(vocabulary.is_live(features))
+        slots, columns = features.entries["slot"][live], features.entries["column"][live]
+        scales = state.classes["scale"][slots, 0]
+        counts, totals = state.counts[live, 0] * scales, state.totals[slots, 0, columns] * scales
+        rows = counts.sum(axis=1, keepdims=True)
+        by_chance = rows * totals / (totals.sum(axis=1, keepdims=True) + 1e-300)
+        # Less what a value seen so seldom would show by chance, or an id would top the list.
+        nats = (counts * np.log((counts + 1e-300) / (by_chance + 1e-300))).sum(axis=1)
+        nats = np.where(rows[:, 0] >= 5, nats - (len(self.classes) - 1) / 2, 0)
+        return np.maximum(numbers, 0), np.maximum(np.bincount(columns, nats, len(self.strings)), 0)
+
     def describe(self) -> dict[str, Any]:
         if self.key is None:
             return {"classes": self._describe_slot(0)}

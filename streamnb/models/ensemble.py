@@ -30,7 +30,8 @@ class EnsembleModel(WindowModel):
     State = ensemble.Ensemble
 
     def __init__(self, trees: int, seed: int, text: Sequence[str], max_values: int) -> None:
-        self.seed, settings = seed, []
+        self.seed = seed
+        settings: list[dict[str, int]] = []
         for window, min_rows in WINDOWS.items():
             count = trees if window > 1000 else trees - trees // 3
             for place in range(count):
@@ -98,14 +99,9 @@ class EnsembleModel(WindowModel):
         names = np.array(self.members)
         return {name: float(own[names == name].sum()) for name in dict.fromkeys(self.members)}
 
-    def reliance(self) -> dict[str, float]:
-        """Each feature's share of the trees' recent gain, largest first."""
-        useful = self.state.useful
-        gains = dict(zip(self.numbers, useful.numbers.tolist(), strict=False))
-        for name, gain in zip(self.strings, useful.strings.tolist(), strict=False):
-            gains[name] = gains.get(name, 0.0) + gain
-        total = sum(gains.values()) or 1.0
-        return {name: gains[name] / total for name in sorted(gains, key=lambda name: -gains[name])}
+    def importances(self) -> tuple[Array, Array]:
+        """The gain that each has brought the trees lately."""
+        return self.state.useful.numbers, self.state.useful.strings
 
     def describe(self) -> dict[str, Any]:
         return {"members": self.member_weights(), "features": self.reliance()}

@@ -20,7 +20,8 @@ class Keys:
 
     def assign(self, steps: Array, keys: list[str]) -> None:
         """Fill in each step's slot. Only learning takes a slot or keeps a key fresh."""
-        slots, found, cleared = self.slots, [], []
+        slots, cleared = self.slots, []
+        found: list[int] = []
         for row, action in zip(steps["row"].tolist(), steps["action"].tolist(), strict=True):
             key = keys[row]
             slot = slots.get(key, 0)

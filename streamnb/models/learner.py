@@ -53,6 +53,21 @@ class Learner:
     def describe(self) -> dict[str, Any]:
         raise NotImplementedError
 
+    def importances(self) -> tuple[Array, Array]:
+        """How much the model goes by each numeric and each string column, in any one unit."""
+        raise NotImplementedError
+
+    def reliance(self) -> dict[str, float]:
+        """Each feature's share of those, largest first."""
+        shares: dict[str, float] = {}
+        for names, values in zip((self.numbers, self.strings), self.importances(), strict=True):
+            for name, value in zip(names, values.tolist(), strict=False):
+                shares[name] = shares.get(name, 0.0) + value
+        total = sum(shares.values()) or 1.0
+        return {
+            name: shares[name] / total for name in sorted(shares, key=lambda name: -shares[name])
+        }
+
     def _registered(self) -> None:
         """Called after new classes or columns have been given their numbers."""
 
@@ -100,7 +115,7 @@ class Learner:
             np.frombuffer(rows.text, np.uint8),
             self.letters,
         )
-        out = np.empty((scored, len(self.classes)))
+        out = np.full((scored, len(self.classes)), np.nan)
         job, done = Reference(loop.Job(source, steps, out)), 0
         while (done := self.loop(self.reference.address, job.address, done)) < len(steps):
             assert done != loop.TOO_LARGE
@@ -168,15 +183,15 @@ class Learner:
         self.reference = Reference(self.state)
         self.features.hand["prepared"] = False
         if (
-            "features.index" not in contents
-            or contents["features.index"] is not self.features.index
+            "features.buckets" not in contents
+            or contents["features.buckets"] is not self.features.buckets
         ):
             self._reindex()
 
     def _reindex(self) -> None:
-        self.features.index[:] = 0
+        self.features.buckets[:] = 0
         if (values := self.features.size["values"][0]) > 1:
-            reindex(self.features.index, self.features.entries[:values])
+            reindex(self.features.buckets, self.features.entries[:values])
 
     def reserve(self, **needed: int) -> None:
         """Make these axes at least so long. Growing by half again keeps the copying linear."""
@@ -260,6 +275,6 @@ def _newcomers(
     new = [place for place, name in enumerate(names) if name not in known]
     if not new:
         return []
-    has_value = present(new)
+    has_value: Any = present(new)
     found = zip(has_value.argmax(axis=0).tolist(), has_value.any(axis=0), new, strict=True)
     return [name for _, name in sorted((row, names[place]) for row, any_, place in found if any_)]

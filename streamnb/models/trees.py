@@ -75,9 +75,9 @@ class WindowModel(Learner):
 
     def feature_of(self, node: Any) -> str:
         if node["kind"] == NUMBER:
-            return list(self.numbers)[node["feature"]]
+            return list(self.numbers)[int(node["feature"])]
         first_cells = self.state.window.first_cell[: len(self.strings)]
-        return list(self.strings)[np.searchsorted(first_cells, node["feature"])]
+        return list(self.strings)[int(np.searchsorted(first_cells, node["feature"]))]
 
 
 class ID3Model(WindowModel):
@@ -120,6 +120,19 @@ class ID3Model(WindowModel):
             },
             "root": root,
         }
+
+    def importances(self) -> tuple[Array, Array]:
+        """The gain of each one's splits, by the weight of the rows that they divide."""
+        numbers, strings = np.zeros(len(self.numbers)), np.zeros(len(self.strings))
+        waiting = [int(self.forest.trees["root"][0])]
+        while waiting:
+            node = self.forest.nodes[waiting.pop()]
+            waiting += range(node["first_child"], node["first_child"] + node["children"])
+            if node["kind"] == NUMBER:
+                numbers[node["feature"]] += node["gain"] * node["weight"]
+            elif node["kind"] != LEAF:
+                strings[self.strings[self.feature_of(node)]] += node["gain"] * node["weight"]
+        return numbers, strings
 
     def path(self) -> list[dict[str, Any]]:
         """The nodes that the row just scored went through, each with the branch that it took."""

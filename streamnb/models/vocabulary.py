@@ -45,7 +45,7 @@ def recount(features: Features, values: int) -> None:
     features.size["values"], features.size["bytes"] = values, len(names)
     features.columns["held"] = np.bincount(entries["column"], minlength=len(features.columns))
     cells = entries["slot"] * features.distinct.shape[1] + entries["column"]
-    features.distinct.flat = np.bincount(cells, minlength=features.distinct.size)
+    features.distinct.reshape(-1)[:] = np.bincount(cells, minlength=features.distinct.size)
 
 
 def name_of(features: Features, entry: int) -> str:

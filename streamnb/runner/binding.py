@@ -1,13 +1,16 @@
 """The settings that a state only makes sense with."""
 
+import hashlib
+import json
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from streamnb.errors import SettingsError
-from streamnb.estimators.model import as_json
+from streamnb.estimators.model import ADJUSTABLE, as_json
 
-from .job import ADJUSTABLE, Job
+from .job import Job
 
 _SECTIONS = {
     "columns": ("id", "time", "weight", "ignore", "types"),
@@ -23,6 +26,7 @@ def binding_settings(job: Job) -> dict[str, Any]:
         f"the source of {role}": s.identity for role, s in job.sources.items()
     }
     binding["the output topic"] = job.sink.identity if job.sink else None
+    binding["kafka.job"] = settings.kafka.job
     binding |= {"columns.label": settings.label, "model.kind": job.model.kind}
     for section, names in _SECTIONS.items():
         binding |= {
@@ -32,6 +36,30 @@ def binding_settings(job: Job) -> dict[str, Any]:
         parameters = job.model.parameters().items()
         binding |= {f"model.{name}": value for name, value in parameters if name not in ADJUSTABLE}
     return dict(as_json(binding))
+
+
+def job_name(job: Job) -> str:
+    """The name that a broker knows a job by. Jobs that differ in what they do never share one."""
+    settings = job.settings
+    places = [*settings.source.path, settings.labels.source, settings.output.path]
+    # A broker may be reached by several addresses, so only its topics count.
+    whole = [
+        name.rpartition("/")[2] if "://" in name else os.path.abspath(name)
+        for name in places
+        if name
+    ]
+    facts = [binding_settings(job), whole, settings.model.get("load"), job.learns]
+    facts.append(
+        as_json(
+            [
+                settings.model.get("threshold"),
+                settings.model.get("priors"),
+                settings.output.probability,
+            ]
+        )
+    )
+    digest = hashlib.sha256(json.dumps(facts, sort_keys=True, default=str).encode()).hexdigest()
+    return settings.kafka.job or f"streamnb-{digest[:12]}"
 
 
 def check_unchanged(before: Mapping[str, Any], now: Mapping[str, Any], folder: Path) -> None:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streamnb.encoding.events import fits_one_table
 from streamnb.engine.engine import Part
 from streamnb.errors import StreamNBError
 from streamnb.kernels.shapes import Array
@@ -37,6 +38,17 @@ class _Lane:
     last_time: float = -np.inf
     heard_at: float = field(default_factory=time.monotonic)
 
+    def add(self, batch: Batch) -> None:
+        """Events that each have columns of their own make a table that is as wide as it is long."""
+        events, last = batch.events, self.batches[-1] if self.batches else None
+        if len(batch) > 1 and isinstance(events, list) and not fits_one_table(events):
+            for half in batch.split(len(batch) // 2):
+                self.add(half)
+        elif batch and last and _may_join(last, batch) and last.extend(batch):
+            self.times = None
+        elif batch:
+            self.batches.append(batch)
+
     def pop(self, count: int) -> Batch:
         taken, rest = self.batches.popleft().split(count)
         if self.times is not None:
@@ -45,6 +57,17 @@ class _Lane:
             self.batches.appendleft(rest)
         self.position = taken.end
         return taken
+
+
+def _may_join(last: Batch, more: Batch) -> bool:
+    """A broker's small fetches are joined, so that merging partitions does not make tiny batches."""
+    if (
+        last.payloads is not None
+        and isinstance(last.events, list)
+        and isinstance(more.events, list)
+    ):
+        return len(last) < 2000 and fits_one_table(last.events + more.events)
+    return len(last) < 32_768
 
 
 class Feed:
@@ -96,17 +119,16 @@ class Feed:
         """Top up the empty lanes, or all if `hungry`. Returns each lane's status."""
         statuses = {}
         for role, source in self.sources.items():
-            full = [
-                lane.name for lane in self._lanes.values() if lane.role == role and lane.batches
-            ]
-            for batch in source.poll([] if hungry else full):
+            ours = (lane for lane in self._lanes.values() if lane.role == role and lane.batches)
+            for batch in source.poll(
+                {} if hungry else {lane.name: sum(map(len, lane.batches)) for lane in ours}
+            ):
                 lane = self._lane(role, batch.lane)
                 lane.heard_at = time.monotonic()
                 if lane.to_skip:
                     skipped, batch = batch.split(lane.to_skip)
                     lane.to_skip -= len(skipped)
-                if batch:
-                    lane.batches.append(batch)
+                lane.add(batch)
             for name, status in source.lanes().items():
                 self._lane(role, name)
                 statuses[f"{role}/{name}"] = status
@@ -117,7 +139,7 @@ class Feed:
         lanes = [lane for lane in self._lanes.values() if lane.role == EVENTS]
         statuses = self._poll(hungry=sum(len(b) for lane in lanes for b in lane.batches) < rows)
         sample = []
-        for key, lane in sorted(self._lanes.items()):
+        for _, lane in sorted(self._lanes.items()):
             for batch in lane.batches if lane.role == EVENTS else ():
                 if rows > 0:
                     sample.append(batch.split(rows)[0])
@@ -131,7 +153,7 @@ class Feed:
             status for source in self.sources.values() for status in source.lanes().values()
         )
         return all(s is Status.ENDED for s in statuses) and not any(
-            l.batches for l in self._lanes.values()
+            lane.batches for lane in self._lanes.values()
         )
 
     def take(self, limit: int) -> Take | None:

@@ -10,15 +10,14 @@ from typing import Any
 from streamnb.config import Settings
 from streamnb.errors import SettingsError
 from streamnb.estimators import kinds
-from streamnb.estimators.model import Model, as_json
+from streamnb.estimators.model import ADJUSTABLE, Model, as_json
+from streamnb.kernels.decimals import split_decimals
 from streamnb_connectors import files, iterables, sinks
 from streamnb_connectors.follow import Follower
 from streamnb_connectors.formats.base import Dialect
 from streamnb_connectors.source import Source
 
 from .feed import EVENTS, LABELS
-
-ADJUSTABLE = ("threshold", "priors")  # the parameters that a trained model may change
 
 
 @dataclass
@@ -29,14 +28,13 @@ class Job:
     sink: sinks.Sink | None
     learns: bool = True
     follows: bool = False
-    name: str = ""
 
 
 def model_parameters(settings: Settings) -> dict[str, Any]:
     return {
         name: value
         for name, value in settings.model.items()
-        if name not in ("kind", "load", "save")
+        if name not in ("kind", "load", "save", "score_only")
     }
 
 
@@ -75,7 +73,9 @@ def make_source(names: list[str], settings: Settings, follows: bool) -> Source:
         "".encode(given.encoding)
     except LookupError:
         raise SettingsError(f"source.encoding: there is no encoding {given.encoding!r}") from None
-    dialect = Dialect(given.format, given.delimiter, given.header, given.encoding, settings.label)
+    dialect = Dialect(
+        given.format, given.delimiter, given.header, given.encoding, settings.label, split_decimals
+    )
     special = [name for name in names if name == "-" or name.startswith("river:") or "://" in name]
     if not special:
         is_pipe = any(
@@ -85,6 +85,10 @@ def make_source(names: list[str], settings: Settings, follows: bool) -> Source:
         return Follower(names, dialect) if follows and not is_pipe else files.Files(names, dialect)
     if len(names) > 1:
         raise SettingsError("only files can be read one after another; give any other source alone")
+    if names[0].startswith("kafka://"):
+        from .brokers import kafka_source  # the clients are slow to import
+
+        return kafka_source(names[0], settings, follows)
     if names == ["-"]:
         return files.StandardInput(dialect)
     if names[0].startswith("river:"):
@@ -119,6 +123,14 @@ def as_sink(sink: Any) -> sinks.Sink:
     return sinks.Callback(take)
 
 
+def _make_sink(name: str, settings: Settings) -> sinks.Sink:
+    if not name.startswith("kafka://"):
+        return sinks.file_sink(name, settings.output.format)
+    from .brokers import kafka_sink
+
+    return kafka_sink(name, settings)
+
+
 def make_job(
     settings: Settings,
     model: Model | None = None,
@@ -137,11 +149,15 @@ def make_job(
     if sink is not None:
         sink = as_sink(sink)
     elif settings.output.path:
-        sink = sinks.file_sink(settings.output.path, settings.output.format)
+        sink = _make_sink(settings.output.path, settings)
     if isinstance(sink, sinks.ParquetFile) and (follows or settings.checkpoint.state):
         raise SettingsError(
             "a Parquet file is only whole once it is closed; with --state or serve, write .jsonl or .csv"
         )
+    if settings.kafka.dead_letters and not (settings.output.path or "").startswith("kafka://"):
+        from .brokers import with_dead_letters
+
+        sink = with_dead_letters(sink, settings)
     return Job(settings, model, sources, sink, learns, follows)
 
 
@@ -166,6 +182,9 @@ def check_settings(settings: Settings, has_source: bool) -> None:
         raise SettingsError(
             "--labels names the source itself; labels in the same stream need only --id"
         )
+    topics = {name.rpartition("/")[2] for name in inputs if "://" in name}
+    if out in set(inputs) - {"-"} or settings.kafka.dead_letters in topics:
+        raise SettingsError("the output or the dead letters would overwrite or feed an input")
     for flag, target, others in (
         ("--out", out, [*inputs, settings.model.get("load"), save]),
         ("--save", save, inputs),

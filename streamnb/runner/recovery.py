@@ -14,9 +14,9 @@ from streamnb_connectors.batch import Position
 from streamnb_connectors.records import Records
 from streamnb_connectors.sinks import Journal
 
-from .binding import binding_settings, check_unchanged
+from .binding import binding_settings, check_unchanged, job_name
 from .feed import LABELS, Feed, Take
-from .job import ADJUSTABLE, Job
+from .job import Job
 from .journal import Entry, FileJournal, decode_entry, encode_entry, logged
 from .state import StateFolder
 
@@ -27,12 +27,12 @@ class Recovery:
     """Holds the state folder. Making one puts the checkpoint's model in the job's."""
 
     def __init__(self, job: Job, folder: Path) -> None:
-        self.job, self.binding = job, binding_settings(job)
+        self.job, self.binding, self.name = job, binding_settings(job), job_name(job)
         self.state = StateFolder(folder)
         self.journal: Journal = job.sink if isinstance(job.sink, Journal) else FileJournal(folder)
         # A job that can simply be done again from its checkpoint needs no journal.
         rereadable = all(source.rereadable for source in job.sources.values())
-        self.journals = self.journal is job.sink or job.follows or not rereadable
+        self.journals = isinstance(job.sink, Journal) or job.follows or not rereadable
         self.sequence = 0
         self.output_token: Any = None
         self._ended_before = 0
@@ -45,13 +45,9 @@ class Recovery:
             raise
 
     def _adopt_model(self, restored: Any, own: Mapping[str, Any]) -> None:
-        model = self.job.model
         check_unchanged(own["settings"], self.binding, self.state.path)
-        self.binding = own["settings"] | self.binding
-        for name in ADJUSTABLE:
-            if getattr(model, name, None) is not None:
-                setattr(restored, name, getattr(model, name))
-        vars(model).update(vars(restored))  # the caller may hold this very object
+        self.binding, self.name = own["settings"] | self.binding, own["job"]
+        self.job.model.become(restored)  # the caller may hold this very object
 
     def recover(self, engine: Engine, feed: Feed) -> Iterator[Records]:
         """Bring the engine and the feed to where the job stood, and set `output_token`.
@@ -120,7 +116,7 @@ class Recovery:
         order = None if take.order is None else take.order.tolist()
         output = self.job.sink.token() if self.job.sink else None
         entry = encode_entry(
-            Entry(self.sequence, clock, self.job.name, parts, order, positions, output)
+            Entry(self.sequence, clock, self.name, parts, order, positions, output)
         )
         self.journal.commit(entry, positions, durable)
         return len(entry)
@@ -134,7 +130,7 @@ class Recovery:
             join.ledger.sync()
         own = {"sequence": self.sequence, "settings": self.binding, "positions": positions}
         own |= {"out": self._output_name(), "output": sink.token() if sink else None}
-        own |= {"journal": self.journal.journal_token()}
+        own |= {"job": self.name, "journal": self.journal.journal_token()}
         kept = self.state.write(engine.export() | {"runner": (own, {})})
         self.journal.checkpointed(self.state.number, kept)
         if join:  # the checkpoint before this one may still be needed

@@ -15,27 +15,30 @@ from streamnb.schema.types import SAMPLE_ROWS
 from streamnb_connectors.batch import Batch
 from streamnb_connectors.records import Records
 
+from .binding import job_name
 from .feed import EVENTS, Feed, Take
 from .job import Job
 from .recovery import Recovery
 from .watch import Watch
 
 _IDLE_SECONDS = 0.005
+_LONGEST_BATCH_SECONDS = 0.1
 # A busy job checkpoints sooner than it is told to, so that a restart has little to do again.
 _MOST_REPLAY_SECONDS = 1.0
 _MOST_JOURNAL_BYTES = 128 << 20
 
 
 class Runner:
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: Job, stopping: threading.Event) -> None:
         self.job, self.settings, self.sink = job, job.settings, job.sink
-        self.stopping = threading.Event()
+        self.stopping = stopping
         self.committing = threading.RLock()  # held until a batch is safe
         self.scoring = threading.RLock()  # held only while the engine works
         self.recovery: Recovery | None = None
+        self._failure: Exception | None = None
         self.checkpointed_at = self._started = time.monotonic()
         self._work = self._checkpoint_cost = 0.0
-        self._journal_bytes = self._batch_size = 0
+        self._journal_bytes, self._batch_size = 0, 1024
         self._begun = self._sink_is_open = self.unsaved = self._halted = False
 
     def __enter__(self) -> Self:
@@ -44,6 +47,11 @@ class Runner:
             folder = Path(settings.checkpoint.state) if settings.checkpoint.state else None
             if folder:
                 self.recovery = stack.enter_context(contextlib.closing(Recovery(job, folder)))
+            name = self.recovery.name if self.recovery else job_name(job)
+            for source in job.sources.values():
+                source.job = name
+            if self.sink:
+                self.sink.job = name
             ledger = None
             if (
                 settings.columns.id
@@ -96,6 +104,7 @@ class Runner:
 
     def run(self, progress: Callable[["Runner"], None] = lambda _: None) -> dict[str, Any]:
         """Work until the sources end or `stopping` is set. Returns the summary."""
+        progress(self)
         while not self.stopping.is_set() and (self.job.follows or not self.feed.has_ended()):
             if not self._step():
                 self.stopping.wait(_IDLE_SECONDS)
@@ -135,15 +144,28 @@ class Runner:
         return sample is not None
 
     def _next_batch_size(self) -> int:
-        """Small at first, until it shows how many classes and columns there are."""
-        most = self.settings.source.batch_size or (4096 if self.job.follows else 32_768)
+        most = self.settings.source.batch_size or 32_768
         width = max(len(self.engine.metrics.labels), len(self.engine.schema.types), 1)
-        self._batch_size = min(max(2 * self._batch_size, 1024), most, max(MAX_CELLS // width, 64))
-        return self._batch_size
+        return min(self._batch_size, most, max(MAX_CELLS // width, 64))
+
+    def _adapt_batch_size(self, rows: int, seconds: float) -> None:
+        """Small at first, until it shows how many classes and columns there are.
+
+        A daemon's batches also stay short in time, since requests wait behind them.
+        """
+        if self.job.follows and seconds > _LONGEST_BATCH_SECONDS:
+            self._batch_size = max(rows // 2, 256)
+        else:
+            self._batch_size = max(self._batch_size, 2 * rows)
 
     def submit(self, batch: Batch, durable: bool) -> Records:
         """Add events to the stream, from any thread. They survive a kill once this returns."""
-        return self.commit(Take(["http"], [Part(batch)], None, {}), durable)
+        with self.committing:
+            try:
+                return self.commit(Take(["http"], [Part(batch)], None, {}), durable)
+            except Exception as error:
+                self._failure = self._failure or error  # for the main thread to end or recover by
+                raise
 
     def commit(self, take: Take, durable: bool = False) -> Records:
         """Engine, then output, then journal, then perhaps a checkpoint.
@@ -159,6 +181,9 @@ class Runner:
             started, clock = time.monotonic(), time.time()
             with self.scoring:
                 records = self.engine.process(take.parts, take.order, clock)
+            self._adapt_batch_size(
+                sum(len(part.batch) for part in take.parts), time.monotonic() - started
+            )
             self._write(records)
             self._positions = self._positions | take.positions
             if self.recovery:
@@ -173,7 +198,9 @@ class Runner:
 
     def _check_running(self) -> None:
         if self._halted:
-            raise StreamNBError("the job has stopped, so nothing more can be committed")
+            raise self._failure or StreamNBError(
+                "the job has stopped, so nothing more can be committed"
+            )
 
     def _checkpoint_is_due(self) -> bool:
         overdue = time.monotonic() - self.checkpointed_at >= self.settings.checkpoint.every_seconds

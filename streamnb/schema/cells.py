@@ -72,6 +72,8 @@ def number(text: str, decimal: str | None) -> float | str | None:
     text = text.strip()
     if text in _NOT_A_NUMBER:
         return None
+    if decimal != "," and _PLAIN.fullmatch(text):
+        return float(text)
     if len(text) > 400 or _SPACED_DIGITS.search(text):
         return text
     digits, mark = _bare(text), decimal_mark(text)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from streamnb.encoding.events import encode_events
 from streamnb.encoding.rows import Rows, concatenate
 from streamnb.kernels.shapes import Array
 
@@ -68,3 +69,8 @@ def interleave(parts: Sequence[Messages], order: Array) -> Messages:
             for at, e in p.errors.items()
         },
     )
+
+
+def no_messages() -> Messages:
+    none = np.zeros(0, np.int64)
+    return Messages(encode_events([]), [], none, None, none * 0.0, [], None, none > 0, {})

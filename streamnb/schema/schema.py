@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from streamnb.config import Settings, suggest
-from streamnb.encoding.events import transpose
+from streamnb.encoding.events import is_missing, transpose
 from streamnb.encoding.tables import factorise
 from streamnb.errors import SettingsError
 from streamnb.estimators.model import Model
@@ -49,9 +49,13 @@ class Schema:
         self.words_in_numbers: Counter[str] = Counter()
         self.settled = self.saw_label = False
         self.first_columns: list[str] = []
-        self.types = model.column_types
+        self._unwanted = frozenset({*self.roles.values(), *given.ignore})
         for name, kind in given.types.items():
             self._declare(name, kind)
+
+    @property
+    def types(self) -> dict[str, str]:
+        return self.model.column_types
 
     def _declare(self, name: str, kind: str) -> None:
         self.types[name] = kind
@@ -79,7 +83,7 @@ class Schema:
         label, ends = self.roles["label"], {"first": 0, "last": -1}
         if label in ends and self.first_columns and match(label, self.first_columns) is None:
             self.roles["label"] = self.first_columns[ends[label]]
-        reader, values = self._reader(False, keep=False), defaultdict(list)
+        reader, values = self._reader(False, keep=False), defaultdict[str, list[Any]](list)
         for batch in sample:
             self.saw_label |= self._role(batch, "label") is not None
             if isinstance(batch.events, pl.DataFrame):
@@ -149,7 +153,7 @@ class Schema:
                 value for some in stamps for value in some if type(value) is str
             }
         self.decimal = self.decimal or types.decimal_of(
-            t for some in numbers.values() for t in some
+            [t for some in numbers.values() for t in some]
         )  # type: ignore[assignment]
         if self.day_first is None:
             self.day_first = types.day_first_of(
@@ -233,6 +237,38 @@ class Schema:
                 return column
         return None
 
+    def values(self, batch: Batch, role: str) -> list[Any]:
+        column = self._role(batch, role)
+        return [None] * len(batch) if column is None else as_list(column)
+
+    def has(self, batch: Batch, role: str) -> list[bool]:
+        return [not is_missing(value) for value in self.values(batch, role)]
+
+    def without_labels(self, batch: Batch) -> list[dict[str, Any]]:
+        def without(event: Any, path: list[str]) -> Any:
+            if not isinstance(event, dict):
+                return event
+            kept = {name: value for name, value in event.items() if _folded(name) != ".".join(path)}
+            return {
+                n: without(v, path[1:]) if _folded(n) == path[0] else v for n, v in kept.items()
+            }
+
+        return [without(event, _folded(self.roles["label"]).split(".")) for event in batch.events]
+
+    def plain_features(self, event: dict[str, Any]) -> dict[str, Any] | None:
+        """The event, if reading it by its columns' types would change nothing."""
+        types = self.model.column_types
+        for name, value in event.items():
+            kind = types.get(name)
+            if type(value) is str:
+                if kind != "text" and (
+                    kind not in ("category", "code") or cells.category(value) != value
+                ):
+                    return None
+            elif kind != "number" or type(value) not in (float, int):
+                return None
+        return event if self._unwanted.isdisjoint(event) else None
+
     def times(self, batch: Batch, errors: dict[int, str]) -> Array:
         """When each event happened: by the time column, else by the broker, else NaN."""
         column = self._role(batch, "time")
@@ -291,7 +327,7 @@ class Schema:
         if isinstance(column, pl.Series) and not (
             column.dtype.is_integer()
             or column.dtype.is_float()
-            or column.dtype in (pl.String, pl.Boolean)
+            or column.dtype in (pl.String, pl.Boolean, pl.Enum)
         ):
             column = column.to_list() if column.dtype.is_nested() else column.cast(pl.String)
         if isinstance(column, list) and not set(map(type, column)) <= _LABEL_TYPES:

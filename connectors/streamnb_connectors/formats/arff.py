@@ -42,9 +42,11 @@ class Arff(Delimited):
         self.categories = tuple(n for n, yes in zip(self.names, nominal, strict=True) if n and yes)
         return data.end()
 
+    def _is_unquoted(self, block: bytes) -> bool:
+        return not any(character in block for character in b"'\"{%")
+
     def _tidy_starts(self, block: bytes) -> Array | None:
-        special = any(character in block for character in b"'\"{%")
-        return None if special else super()._tidy_starts(block)
+        return super()._tidy_starts(block) if self._is_unquoted(block) else None
 
     def records(self, lines: list[str], final: bool) -> Iterator[tuple[int, int, list[str] | str]]:
         for at, line in enumerate(map(str.strip, lines)):

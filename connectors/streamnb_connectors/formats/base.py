@@ -1,6 +1,7 @@
 """What the text formats share."""
 
 import abc
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from streamnb_connectors.batch import Batch
@@ -19,6 +20,8 @@ class Dialect:
     header: bool = True
     encoding: str = "utf-8"
     label: str | None = None  # a name that the header probably has, which helps to find it
+    # A compiled loop for plain numbers, if the caller has one. It only saves time.
+    split_decimals: Callable[..., int] | None = None
 
 
 class Format(abc.ABC):

@@ -2,6 +2,7 @@
 
 import csv
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -43,6 +44,8 @@ class Delimited(Format):
     def parse(
         self, block: bytes, line: int, final: bool, numeric: frozenset[str]
     ) -> tuple[Batch, int]:
+        if (table := self._read_plainest(block, numeric)) is not None:
+            return self._batch(table, np.arange(line, line + table.height), {}), len(block)
         starts = self._tidy_starts(block)
         table = None if starts is None else self._read_tidy(block, numeric)
         if starts is not None and table is not None and table.height == len(starts):
@@ -50,7 +53,42 @@ class Delimited(Format):
         return self._read_carefully(block, line, final)
 
     def _batch(self, table: pl.DataFrame, places: Array, faults: dict[int, str]) -> Batch:
+        label = self.dialect.label
+        if label and table.height > 1000 and table.schema.get(label) == pl.String:
+            # Numbering the labels here takes the work off the thread that learns.
+            column = table[label]
+            table = table.replace_column(
+                table.get_column_index(label), column.cast(pl.Enum(column.unique().drop_nulls()))
+            )
         return Batch(table, places, faults=faults, untyped=True, categories=self.categories)
+
+    def _is_unquoted(self, block: bytes) -> bool:
+        return _QUOTE not in block
+
+    def _read_plainest(self, block: bytes, numeric: frozenset[str]) -> pl.DataFrame | None:
+        split, is_number = self.dialect.split_decimals, np.array([n in numeric for n in self.names])
+        if not split or 2 * is_number.sum() < len(is_number) or not self._is_unquoted(block):
+            return None
+        data, places = (
+            np.frombuffer(block, np.uint8),
+            np.where(is_number, is_number.cumsum() - 1, -1),
+        )
+        if (rows := np.count_nonzero(data == _NEWLINE)) * len(places) > len(block):
+            return None
+        numbers, rest = np.empty((is_number.sum(), rows)), np.empty(len(block), np.uint8)
+        length = split(data, ord(self.delimiter), places, numbers, rest)
+        try:
+            text = None if length < 0 else rest[: max(length - 1, 0)].tobytes().decode()
+        except UnicodeError:
+            text = None
+        if text is None:
+            return None
+        cells, others = pl.Series([text]).str.split("\n")[0], np.cumsum(~is_number) - 1
+        return pl.DataFrame([
+            pl.Series(name, numbers[place]) if place >= 0 else cells.gather_every(others[-1] + 1, other).alias(name)
+            for name, place, other in zip(self.names, places, others, strict=True)
+            if name
+        ])  # fmt: skip
 
     def _tidy_starts(self, block: bytes) -> Array | None:
         """The lines that records start on, if quotes are proper and the delimiters add up."""
@@ -59,7 +97,7 @@ class Delimited(Format):
             ord(self.delimiter),
             len(self.names) - 1,
         )
-        if not gaps or (self._header_line and self._header_line in block):
+        if not gaps:
             return None
         if _QUOTE not in block:
             rows = np.count_nonzero(data == _NEWLINE)
@@ -85,9 +123,9 @@ class Delimited(Format):
     def _read_tidy(self, block: bytes, numeric: frozenset[str]) -> pl.DataFrame | None:
         """None if polars objects. As the delimiters add up, any short row means a long one."""
         self._blocks_as_text -= 1
-        for as_numbers in ([numeric] if numeric and self._blocks_as_text < 0 else []) + [
-            frozenset()
-        ]:
+        for as_numbers in (
+            [numeric] if not numeric.isdisjoint(self.names) and self._blocks_as_text < 0 else []
+        ) + [frozenset()]:
             schema = {
                 name or f"\0{at}": pl.Float64 if name in as_numbers else pl.String
                 for at, name in enumerate(self.names)
@@ -99,6 +137,8 @@ class Delimited(Format):
             except pl.exceptions.PolarsError:
                 self._blocks_as_text = 16  # words among the numbers tend to come again
                 continue
+            if not as_numbers and self._header_line and self._header_line in block:
+                return None
             # Rows of nothing but delimiters are blank, and are left to the careful reader.
             first = table.to_series(0)
             maybe_blank = first.is_null() if first.dtype != pl.String else _blank(first)
@@ -161,7 +201,7 @@ class Delimited(Format):
                     record = self._misquoted(text)
             yield start, at, record
 
-    def _reader(self, lines: Iterator[str], strict: bool) -> "csv.Reader":
+    def _reader(self, lines: Iterator[str], strict: bool) -> Any:
         return csv.reader(lines, delimiter=self.delimiter, skipinitialspace=True, strict=strict)
 
     def _spans_lines(self, cells: list[str], first_lines: list[str]) -> bool:
@@ -177,7 +217,7 @@ class Delimited(Format):
             return text.split("\t")
         if text.count('"') % 2:
             return "a quote is opened and never closed"
-        return next(self._reader(iter([text.replace("\r", " ")]), strict=False))
+        return list(next(self._reader(iter([text.replace("\r", " ")]), strict=False)))
 
 
 def _blank(column: pl.Series) -> pl.Series:

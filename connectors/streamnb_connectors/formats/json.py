@@ -8,13 +8,14 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from streamnb_connectors.batch import Batch, Event
+from streamnb_connectors.batch import Batch, Event, numbered
 
 from .base import NOT_UTF8, Format
+from .json_table import read_table
 
 _TYPE_NAMES = {list: "an array", str: "a string", bool: "true or false", type(None): "null"}
-_TOO_DEEP = "nested too deeply"
-_decode_event = msgspec.json.Decoder(dict[str, Any]).decode
+_TOO_DEEP = "nested far over the limit"
+_decode = msgspec.json.Decoder().decode
 
 
 def _checked(pairs: list[tuple[str, Any]]) -> Event:
@@ -37,32 +38,38 @@ def as_event(value: Any) -> Event | str:
     return f"an event must be a JSON object, not {_TYPE_NAMES.get(type(value), 'a number')}"
 
 
-def decode_event(data: bytes) -> Event | str:
-    """An event, or why these bytes are not one. The cause never repeats a value from them."""
+def decode(data: bytes) -> Any:
+    """Any JSON value. The `ValueError` for other bytes never repeats a value from them."""
     try:
-        return _decode_event(data)
+        return _decode(data)
     except (ValueError, RecursionError, msgspec.DecodeError):
         pass
     try:
-        return _whole(as_event(_lenient.decode(data.decode("utf-8-sig"))))
+        value = _lenient.decode(data.decode("utf-8-sig"))
     except UnicodeError:
-        return NOT_UTF8
+        raise ValueError(NOT_UTF8) from None
     except json.JSONDecodeError as error:
-        return f"not JSON: {error.msg.lower().removesuffix(' at')} at character {error.pos + 1}"
+        cause = error.msg.lower().removesuffix(" at").removesuffix(" starting")
+        raise ValueError(f"not JSON: {cause} at character {error.pos + 1}") from None
     except RecursionError:
-        return _TOO_DEEP
+        raise ValueError(_TOO_DEEP) from None
     except OverflowError as error:
-        return str(error)
+        raise ValueError(error) from None
     except ValueError:
-        return "a number has too many digits"
-
-
-def _whole(event: Event | str) -> Event | str:
+        raise ValueError("a number has too many digits") from None
     try:
-        msgspec.json.encode(event)
-    except UnicodeError:
-        return "a string has half of a surrogate pair"
-    return event
+        msgspec.json.encode(value)
+    except (UnicodeError, RecursionError):
+        raise ValueError("a string has half of a surrogate pair") from None
+    return value
+
+
+def decode_event(data: bytes) -> Event | str:
+    """An event, or why these bytes are not one."""
+    try:
+        return as_event(decode(data))
+    except ValueError as error:
+        return str(error)
 
 
 def batch_of(decoded: list[Event | str], places: Any) -> Batch:
@@ -76,6 +83,8 @@ class JsonLines(Format):
     def parse(
         self, block: bytes, line: int, final: bool, numeric: frozenset[str]
     ) -> tuple[Batch, int]:
+        if (table := read_table(block, numeric)) is not None:
+            return numbered(table, line), len(block)
         lines = block.split(b"\n")
         kept = [at for at, text in enumerate(lines) if text and not text.isspace()]
         return batch_of([decode_event(lines[at]) for at in kept], np.array(kept) + line), len(block)
@@ -95,7 +104,8 @@ class JsonArray(Format):
         self, block: bytes, line: int, final: bool, numeric: frozenset[str]
     ) -> tuple[Batch, int]:
         text, done = block.decode(errors="surrogateescape"), 0
-        decoded, places = [], []
+        decoded: list[Event | str] = []
+        places = []
         while (start := self._between.match(text, done).end()) < len(text):  # type: ignore[union-attr]
             try:
                 end = self._loose.raw_decode(text, start)[1]

@@ -1,0 +1,110 @@
+"""Questions about topics and offsets. They are rare, so kafka-python asks them for both clients."""
+
+import contextlib
+import ssl
+from collections.abc import Iterator
+from typing import Any
+
+from kafka import KafkaAdminClient, KafkaConsumer, TopicPartition, errors
+
+from streamnb_connectors.errors import ConnectorError, Outage, SourceSettingsError
+
+from .options import KafkaSettings
+from .python_client import connection
+
+_MILLISECONDS = 5000
+
+
+class Cluster:
+    def __init__(self, servers: str, settings: KafkaSettings, group: str | None = None) -> None:
+        self.servers, self.settings = servers, settings
+        self._options = connection(servers, settings) | {"request_timeout_ms": _MILLISECONDS}
+        self._admin: Any = None
+        with self._explaining():
+            self._consumer = KafkaConsumer(
+                group_id=group,
+                enable_auto_commit=False,
+                isolation_level="read_committed",
+                allow_auto_create_topics=False,
+                **(self._options | {"request_timeout_ms": 50_000}),
+            )
+
+    @contextlib.contextmanager
+    def _explaining(self) -> Iterator[None]:
+        try:
+            yield
+        except (
+            errors.SaslAuthenticationFailedError,
+            errors.UnsupportedSaslMechanismError,
+        ) as error:
+            who = f"{self.settings.username!r} by {self.settings.sasl_mechanism}"
+            raise ConnectorError(f"Kafka at {self.servers} refused the login of {who}") from error
+        except errors.AuthorizationError as error:
+            raise ConnectorError(f"Kafka at {self.servers} refused permission: {error}") from error
+        except (FileNotFoundError, ssl.SSLError) as error:
+            raise SourceSettingsError(f"Kafka's TLS files or handshake failed: {error}") from error
+        except (errors.KafkaError, OSError) as error:
+            raise Outage(
+                f"cannot reach Kafka at {self.servers} by {self.settings.security_protocol} ({error})"
+            ) from error
+
+    @property
+    def admin(self) -> Any:
+        self._admin = self._admin or KafkaAdminClient(**self._options)
+        return self._admin
+
+    def partitions(self, topic: str) -> list[int]:
+        """Empty if there is no such topic."""
+        with self._explaining():
+            if topic not in self.admin.list_topics():
+                return []
+            (described,) = self.admin.describe_topics([topic])
+        return sorted(partition["partition_index"] for partition in described["partitions"])
+
+    def create(self, topic: str, partitions: int = -1, **configs: str) -> None:
+        """Make a topic unless it is there. The cluster's defaults settle what is not given."""
+        if not self.partitions(topic):
+            wanted = {"num_partitions": partitions, "replication_factor": -1}
+            wanted_configs = {name.replace("_", "."): value for name, value in configs.items()}
+            with self._explaining(), contextlib.suppress(errors.TopicAlreadyExistsError):
+                self.admin.create_topics(
+                    {topic: wanted | {"configs": wanted_configs}}, wait_for_metadata=True
+                )
+
+    def _by_number(self, ask: Any, topic: str, numbers: list[int]) -> dict[int, int]:
+        with self._explaining():
+            found = ask([TopicPartition(topic, number) for number in numbers], _MILLISECONDS)
+        return {partition.partition: offset for partition, offset in found.items()}
+
+    def beginnings(self, topic: str, numbers: list[int]) -> dict[int, int]:
+        return self._by_number(self._consumer.beginning_offsets, topic, numbers)
+
+    def ends(self, topic: str, numbers: list[int]) -> dict[int, int]:
+        """As far as a read-committed consumer can get."""
+        return self._by_number(self._consumer.end_offsets, topic, numbers)
+
+    def from_time(self, topic: str, numbers: list[int], milliseconds: int) -> dict[int, int]:
+        def ask(partitions: list[Any], timeout: int) -> Any:
+            found = self._consumer.offsets_for_times(
+                dict.fromkeys(partitions, milliseconds), timeout
+            )
+            return {partition: at.offset for partition, at in found.items() if at}
+
+        return self.ends(topic, numbers) | self._by_number(ask, topic, numbers)
+
+    def committed(self, topic: str, numbers: list[int]) -> dict[int, int]:
+        def ask(partitions: list[Any], timeout: int) -> Any:
+            found = {p: self._consumer.committed(p, timeout_ms=3 * timeout) for p in partitions}
+            return {partition: offset for partition, offset in found.items() if offset is not None}
+
+        return self._by_number(ask, topic, numbers)
+
+    def trim(self, topic: str, before: int) -> None:
+        with self._explaining():
+            self.admin.delete_records({TopicPartition(topic, 0): before}, _MILLISECONDS)
+
+    def close(self) -> None:
+        with contextlib.suppress(errors.KafkaError):
+            self._consumer.close(autocommit=False, timeout_ms=1000)
+            if self._admin is not None:
+                self._admin.close()

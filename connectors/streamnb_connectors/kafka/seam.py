@@ -1,0 +1,70 @@
+"""All that the protocol asks of a client. Any failure that may pass is an `Outage`."""
+
+import contextlib
+import importlib
+import importlib.util
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, Protocol
+
+from streamnb_connectors.errors import ConnectorError, Outage, SourceSettingsError
+
+from .options import KafkaSettings
+
+Key = bytes | None
+
+
+class Fetched(NamedTuple):
+    """One partition's messages, by column."""
+
+    offsets: list[int]
+    milliseconds: list[int]
+    keys: list[Key]
+    values: list[bytes | None]
+
+
+class OffsetsGone(ConnectorError):
+    """A position is no longer in its partition."""
+
+
+class Consumer(Protocol):
+    """Reads committed messages of one topic, and never moves or commits an offset by itself."""
+
+    def assign(self, offsets: Mapping[int, int]) -> None: ...
+    def subscribe(self, start: str) -> None: ...
+    def fetch(self, most: int, seconds: float) -> dict[int, Fetched]: ...
+    def positions(self) -> dict[int, int]: ...
+    def pause(self, partitions: Iterable[int], paused: bool) -> None: ...
+    def commit(self, offsets: Mapping[int, int], wait: bool) -> None: ...
+    def close(self) -> None: ...
+
+
+class Producer(Protocol):
+    def begin(self) -> None: ...
+    def send(
+        self, topic: str, values: Sequence[bytes | None], keys: Sequence[Key], headers: Any = None
+    ) -> None: ...
+    def send_tracked(self, topic: str, value: bytes, key: bytes) -> None: ...
+    def flush(self) -> int | None:
+        """Raise unless all was accepted. Returns the offset of the last tracked message."""
+
+    def commit(self, offsets: Mapping[tuple[str, int], int]) -> None: ...
+    def close(self) -> None: ...
+
+
+def client(settings: KafkaSettings) -> Any:
+    """The module whose `Consumer` and `Producer` to use."""
+    installed = importlib.util.find_spec("confluent_kafka") is not None
+    if settings.client == "confluent" and not installed:
+        raise SourceSettingsError(
+            "kafka.client = confluent needs the confluent extra: pip install '.[confluent]'"
+        )
+    name = "confluent" if installed and settings.client != "python" else "python"
+    return importlib.import_module(f"{__package__}.{name}_client")
+
+
+@contextlib.contextmanager
+def as_outage(*kinds: type[BaseException]) -> Iterator[None]:
+    try:
+        yield
+    except kinds as error:
+        raise Outage(f"Kafka: {error}") from error

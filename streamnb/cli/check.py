@@ -1,0 +1,21 @@
+import click
+
+
+@click.command("check")
+@click.argument("config")
+def command(config: str) -> None:
+    """Validate a config, and show the settings that it amounts to.
+
+    It looks at the first rows of a file source, but starts nothing and writes nothing.
+    """
+    import json
+
+    from streamnb.runner.preview import check
+
+    from .options import settings_from
+
+    settings = settings_from({"config": config})
+    notes = check(settings)
+    for name, value in settings.shown().items():
+        print(f"{name} = {json.dumps(value, ensure_ascii=False, default=str)}")
+    print(*notes, f"{config} is valid.", sep="\n")

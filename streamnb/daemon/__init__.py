@@ -1,0 +1,1 @@
+"""`streamnb serve`: the runner that never ends, with HTTP beside it."""

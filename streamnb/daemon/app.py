@@ -1,0 +1,136 @@
+"""The HTTP interface."""
+
+import time
+from collections.abc import Awaitable, Callable
+from importlib import resources
+from typing import Any
+
+import msgspec
+import prometheus_client
+from starlette.applications import Starlette
+from starlette.concurrency import run_in_threadpool
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from streamnb.errors import FAILURES
+from streamnb.limits import MAX_EXPLAINED_EVENTS
+from streamnb.runner.runner import Runner
+from streamnb_connectors.formats.json import as_event, batch_of
+
+from .bodies import read_events
+from .monitor import Monitor
+from .openapi import description
+
+_encode = msgspec.json.Encoder(enc_hook=lambda value: value.item()).encode
+_PAGE_HEADERS = {
+    "Content-Security-Policy": "default-src 'self'; img-src 'self' data:; frame-ancestors 'none'",
+    "X-Content-Type-Options": "nosniff",
+}
+
+
+def _json(value: Any, status: int = 200) -> Response:
+    return Response(_encode(value), status, media_type="application/json")
+
+
+def _asset(name: str, media_type: str) -> Callable[[Request], Awaitable[Response]]:
+    content = resources.files(__package__).joinpath(name).read_bytes()
+
+    async def serve(_: Request) -> Response:
+        return Response(content, headers=_PAGE_HEADERS, media_type=media_type)
+
+    return serve
+
+
+def make_app(monitor: Monitor) -> Starlette:
+    async def answer(request: Request) -> Response:
+        started, learns = time.perf_counter(), request.scope["path"] == "/learn"
+        body, runner = await read_events(request), monitor.runner
+        if runner is None:
+            raise HTTPException(503, "the job is starting or recovering; try again shortly")
+        explains = bool(request.scope["query_string"]) and request.query_params.get(
+            "explain", "false"
+        ).lower() not in ("0", "false", "no")
+        result: Any = None
+        # The usual single event is scored right here: a trip to a thread takes longer than that.
+        if (
+            type(body) is dict
+            and not (learns or explains)
+            and runner.scoring.acquire(blocking=False)
+        ):
+            try:
+                result = runner.engine.scorer.score_plain(body)
+            finally:
+                runner.scoring.release()
+        if result is None:
+            events = body if isinstance(body, list) else [body]
+            records = await run_in_threadpool(_records, runner, events, learns, explains)
+            result = records if isinstance(body, list) else records[0]
+        monitor.served(
+            learns, len(body) if type(body) is list else 1, time.perf_counter() - started
+        )
+        return _json(result, 422 if type(result) is dict and "error" in result else 200)
+
+    async def health(request: Request) -> Response:
+        report = monitor.health()
+        shown = report if request.scope["trusted"] else {"status": report["status"]}
+        return _json(shown, 200 if report["status"] == "ok" else 503)
+
+    def metrics(_: Request) -> Response:
+        text = prometheus_client.generate_latest(monitor.registry)
+        return Response(text, media_type=prometheus_client.CONTENT_TYPE_PLAIN_0_0_4)
+
+    async def refuse(_: Request, error: Any) -> Response:
+        monitor.refused.labels(error.status_code).inc()
+        return _json({"error": error.detail}, error.status_code)
+
+    routes = [
+        Route("/predict", answer, methods=["POST"]),
+        Route("/learn", answer, methods=["POST"]),
+        Route("/health", health),
+        Route("/metrics", metrics),
+        Route("/status", lambda _: _json(monitor.status())),
+        Route("/openapi.json", lambda _: _json(description())),
+        Route("/", _asset("dashboard.html", "text/html")),
+        Route("/dashboard.js", _asset("dashboard.js", "text/javascript")),
+        Route("/dashboard.css", _asset("dashboard.css", "text/css")),
+    ]
+    return Starlette(routes=routes, exception_handlers={HTTPException: refuse})
+
+
+def _records(runner: Runner, values: list[Any], learns: bool, explains: bool) -> list[Any]:
+    """An answer for each value. Only `/learn`, or an id that can wait, makes it part of the stream."""
+    engine, schema = runner.engine, runner.engine.schema
+    if learns and not runner.job.learns:
+        raise HTTPException(403, "this is a score-only replica; send labels to the learner")
+    if explains and len(values) > MAX_EXPLAINED_EVENTS:
+        raise HTTPException(413, f"at most {MAX_EXPLAINED_EVENTS} events are explained at once")
+    batch = batch_of(list(map(as_event, values)), range(len(values)))
+    with runner.scoring:
+        explanations = engine.scorer.explain(batch) if explains else []
+        if not learns and (engine.join is None or not any(schema.has(batch, "id"))):
+            answers = engine.scorer.score(batch).dicts()
+            return _explained(answers, explanations)
+    if not learns:
+        batch.events = schema.without_labels(batch)
+    elif not engine.model.learns_unlabelled:
+        lacking = (at for at, has in enumerate(schema.has(batch, "label")) if not has)
+        batch.faults = (
+            dict.fromkeys(lacking, f"{schema.roles['label']!r} is missing") | batch.faults
+        )
+    try:
+        records = runner.submit(batch, durable=learns)
+    except FAILURES as error:
+        raise HTTPException(503, f"nothing was acknowledged: {error}") from None
+    given = dict(zip(records.places(), records.dicts(), strict=True))
+    ids = schema.values(batch, "id")
+    answers = [given.get(at) or {"id": ids[at], "accepted": True} for at in range(len(values))]
+    return _explained(answers, explanations)
+
+
+def _explained(answers: list[Any], explanations: list[Any]) -> list[Any]:
+    for answer, explanation in zip(answers, explanations, strict=False):
+        if "prediction" in answer:
+            answer["explanation"] = explanation
+    return answers

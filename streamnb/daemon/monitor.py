@@ -1,0 +1,163 @@
+"""How the daemon is doing: its health, its Prometheus metrics, and the dashboard's history."""
+
+import time
+from collections import deque
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import Any
+
+from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from streamnb.runner.runner import Runner
+from streamnb_connectors.records import Records
+
+_STUCK_AFTER_SECONDS = 15.0
+_POINTS = 400  # of the accuracy curve, which thins out as the stream grows
+_BUCKETS = (0.0001, 0.0005, 0.001, 0.005, 0.01, 0.05, 0.1, 0.5, 1, 5)
+_COUNTERS = {
+    "rows": "Events in the stream.",
+    "labelled": "Events whose label has been judged.",
+    "rejected": "Messages that got an error record.",
+    "drift_count": "Drifts found in the model's errors.",
+    "keys_expired": "Keys that were dropped at the cap.",
+    "values_dropped": "Categories and words that were dropped at the cap.",
+}
+
+
+class Monitor(Collector):
+    """It outlives any one runner. Between two, `outage` says what is being waited for."""
+
+    def __init__(self) -> None:
+        self.runner: Runner | None = None
+        self.outage = "starting"
+        self.registry = CollectorRegistry()
+        shared: Any = {"namespace": "streamnb", "registry": self.registry}
+        self.refused = Counter("http_refusals", "Refused requests.", ["status"], **shared)
+        self._batches = Histogram(
+            "batch_seconds", "Time to commit a batch.", buckets=_BUCKETS, **shared
+        )
+        requests = Histogram(
+            "http_seconds", "Time to answer.", ["path"], buckets=_BUCKETS, **shared
+        )
+        self._requests = requests.labels("/predict"), requests.labels("/learn")
+        self._predicted = self._streamed = 0
+        self._beat = time.monotonic()
+        self._curve: list[dict[str, Any]] = []
+        self._rates: deque[tuple[float, int]] = deque(maxlen=301)
+        self._rows_apart = 1
+        ProcessCollector(registry=self.registry)
+        self.registry.register(self)
+
+    def attach(self, runner: Runner) -> None:
+        runner.watch.on_batch = self._committed
+        self._curve = [point for point in self._curve if point["row"] <= runner.engine.position]
+        self._beat, self.runner = time.monotonic(), runner
+
+    def beat(self) -> None:
+        self._beat = time.monotonic()
+        if not self._rates or self._beat - self._rates[-1][0] >= 1:
+            self._rates.append((self._beat, self._streamed + self._predicted))
+
+    def served(self, learns: bool, events: int, seconds: float) -> None:
+        self._requests[learns].observe(seconds)
+        if not learns and self.runner and self.runner.engine.join is None:  # else they are streamed
+            self._predicted += events
+
+    def _committed(self, records: Records, seconds: float) -> None:
+        self._batches.observe(seconds)
+        self._streamed += len(records)
+        if self.runner is None or not (engine := self.runner.engine).metrics.labelled:
+            return
+        if not self._curve or engine.position - self._curve[-1]["row"] >= self._rows_apart:
+            self._curve.append({"row": engine.position, **engine.metrics.rolling()})
+            if len(self._curve) > _POINTS:
+                self._curve = self._curve[::2]
+                self._rows_apart = 2 * (engine.position - self._curve[0]["row"]) // _POINTS
+
+    def health(self) -> dict[str, Any]:
+        runner = self.runner
+        if runner is None:
+            return {"status": "failing", "problems": [self.outage], "warnings": []}
+        problems = [
+            trouble for source in runner.job.sources.values() if (trouble := source.trouble())
+        ]
+        if (silence := time.monotonic() - self._beat) > _STUCK_AFTER_SECONDS:
+            problems.append(f"a batch has been stuck for {silence:.0f} s")
+        warnings = [warning] if (warning := runner.watch.one_class_warning()) else []
+        status = "failing" if problems else "ok"
+        return {
+            "status": status,
+            "problems": problems,
+            "warnings": warnings,
+            "rows": runner.engine.position,
+        }
+
+    def status(self) -> dict[str, Any]:
+        runner, rates = self.runner, list(self._rates)
+        if runner is None:
+            return {"health": self.health()}
+        with runner.scoring:
+            engine = runner.engine
+            facts = {"summary": runner.summary(), "rolling": engine.metrics.rolling()}
+            facts |= {"predicted": dict(engine.predicted)}
+            relies_on = list(engine.model.reliance().items())[:12]
+        throughput = [
+            {"seconds_ago": rates[-1][0] - now, "rate": (count - before) / (now - then)}
+            for (then, before), (now, count) in pairwise(rates)
+        ]
+        history = {"curve": list(self._curve), "throughput": throughput}
+        return {"health": self.health(), "relies_on": relies_on, **facts, **history}
+
+    def collect(self) -> Iterator[Metric]:
+        yield _gauge("healthy", "1 while /health passes.", self.health()["status"] == "ok")
+        if (runner := self.runner) is None:
+            return
+        with runner.scoring:
+            summary, rolling = runner.summary(), runner.engine.metrics.rolling()
+            predicted, classes = dict(runner.engine.predicted), len(runner.job.model.classes)
+        for name, meaning in _COUNTERS.items():
+            yield CounterMetricFamily(
+                f"streamnb_{name.removesuffix('_count')}", meaning, summary.get(name, 0)
+            )
+        yield CounterMetricFamily(
+            "streamnb_http_scored", "Events scored outside the stream.", self._predicted
+        )
+        yield _by_label(
+            CounterMetricFamily, "predictions", "Predictions in the stream.", "class", predicted
+        )
+        yield _gauge("classes", "Classes learned.", classes)
+        for name, value in rolling.items():
+            yield _gauge(f"rolling_{name}", "Over the last 1,000 labelled events.", value)
+        late = dict(summary.get("labels", {}))
+        yield _gauge("waiting_events", "Events waiting for their labels.", late.pop("waiting", 0))
+        yield _gauge(
+            "join_rate",
+            "The share of waiting events that got a label.",
+            late.pop("join_rate", None),
+        )
+        yield _by_label(
+            CounterMetricFamily, "late_labels", "What became of events and labels.", "outcome", late
+        )
+        if runner.recovery:
+            age = time.monotonic() - runner.checkpointed_at if runner.unsaved else 0.0
+            yield _gauge("checkpoint_age_seconds", "0 when there is nothing new to save.", age)
+        lag = GaugeMetricFamily(
+            "streamnb_kafka_lag", "Unread messages.", labels=["topic", "partition"]
+        )
+        for source in runner.job.sources.values():
+            for lane, messages in source.lag().items():
+                lag.add_metric(lane.rsplit(":", 1), messages)
+        yield lag
+
+
+def _gauge(name: str, meaning: str, value: float | None) -> Metric:
+    return GaugeMetricFamily(f"streamnb_{name}", meaning, float("nan") if value is None else value)
+
+
+def _by_label(kind: Any, name: str, meaning: str, label: str, values: dict[str, Any]) -> Any:
+    family = kind(f"streamnb_{name}", meaning, labels=[label])
+    for key, value in values.items():
+        family.add_metric([key], value)
+    return family
