@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from streamnb.estimators.kinds import load as load
     from streamnb.estimators.naive_bayes import NaiveBayes as NaiveBayes
     from streamnb.estimators.windowed_id3 import WindowedID3 as WindowedID3
+    from streamnb.experiment.api import compare as compare
 
 __version__ = "0.1.0"
 
@@ -27,6 +28,7 @@ _HOMES = {
     "SettingsError": "errors",
     "StreamNBError": "errors",
     "WindowedID3": "estimators.windowed_id3",
+    "compare": "experiment.api",
     "load": "estimators.kinds",
     "run": "api",
 }

@@ -80,6 +80,23 @@ def is_loopback(host: str) -> bool:
     return host.lower() == "localhost"
 
 
+class ExperimentSettings(Struct):
+    models: list[str] = field(default_factory=lambda: ["nb", "id3", "ensemble"])
+    grid: dict[str, dict[str, Any]] = {}  # by model, each parameter's value or list of values
+    seeds: Annotated[list[Annotated[int, Meta(ge=0)]], Meta(min_length=1)] = field(
+        default_factory=lambda: [0]
+    )
+    delays: Annotated[list[Annotated[int, Meta(ge=0)]], Meta(min_length=1)] = field(
+        default_factory=lambda: [0]
+    )
+    window: Annotated[int, Meta(ge=1)] | None = None  # of the curves
+    jobs: Annotated[int, Meta(ge=1)] | None = None
+    out: str | None = None
+
+    def as_dict(self) -> dict[str, Any]:
+        return msgspec.structs.asdict(self)
+
+
 class LogSettings(Struct):
     format: Literal["text", "json"] = "text"
 
@@ -94,6 +111,7 @@ class Settings(Struct):
     checkpoint: CheckpointSettings = field(default_factory=CheckpointSettings)
     log: LogSettings = field(default_factory=LogSettings)
 
+    experiment: ExperimentSettings = field(default_factory=ExperimentSettings)
     http: HttpSettings = field(default_factory=HttpSettings)
     kafka: KafkaSettings = field(default_factory=KafkaSettings)
 
@@ -223,7 +241,7 @@ def _tidy(value: Any, kind: Any, place: str) -> Any:
             name: _tidy(member, known[name], f"{place}{name}.") for name, member in value.items()
         }
     if isinstance(kind, info.ListType):
-        members = value if isinstance(value, list | tuple) else [value]
+        members = value if isinstance(value, list | tuple | range) else [value]
         return [_tidy(member, kind.item_type, place) for member in members]
     options = [type(option) for option in getattr(kind, "types", [kind])]
     if info.StrType in options and info.IntType not in options and type(value) in (int, float):

@@ -1,6 +1,5 @@
 """The score of a run: how the predictions that were given compare with the labels that came."""
 
-import logging
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,8 +10,6 @@ from streamnb.kernels.judge import BLOCK, BLOCK_SUMS, BLOCKS, DRIFT, TALLY, judg
 from streamnb.kernels.shapes import Array
 from streamnb.limits import MAX_CLASSES
 from streamnb.models.labels import label_text
-
-log = logging.getLogger("streamnb")
 
 ROLLING_ROWS = 1000
 _DRIFTS_KEPT = 1000
@@ -46,19 +43,18 @@ class Metrics:
             self.labels.append(label)
         return self.find(label)
 
-    def update(self, steps: Array, guesses: Array) -> None:
+    def update(self, steps: Array, guesses: Array) -> list[dict[str, Any]]:
+        """Returns the drifts that these steps show."""
         found = np.zeros(len(steps) // BLOCK + 2, DRIFT)
         count = judge(self.tally, self.per_class, self.blocks, steps, guesses, found)
-        for row, before, after in found[:count].tolist():
-            log.info(
-                "Drift at event %d: the error rose from %.1f%% to %.1f%%",
-                row,
-                100 * before,
-                100 * after,
-            )
-            self.drifts.append({"row": row, "error_before": before, "error_after": after})
-        self.drift_count += count
-        del self.drifts[:-_DRIFTS_KEPT]
+        drifts = [
+            dict(zip(DRIFT.names or (), drift, strict=True)) for drift in found[:count].tolist()
+        ]
+        self.drifts, self.drift_count = (
+            (self.drifts + drifts)[-_DRIFTS_KEPT:],
+            self.drift_count + count,
+        )
+        return drifts
 
     def _figures(self, rows: int, finished: Array) -> dict[str, float | None]:
         """Over the open block and these sums of finished ones, which have `rows` in all."""

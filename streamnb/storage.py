@@ -8,7 +8,7 @@ import zipfile
 import zlib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
@@ -24,18 +24,10 @@ def write(
     path: Path, header: Mapping[str, Any], arrays: Mapping[str, Array], compress: bool
 ) -> None:
     """Replace `path` in one step: after a crash it holds the old contents or the new."""
-    document = json.dumps({"format": FORMAT, **header}, default=_plain).encode()
-    method = zipfile.ZIP_DEFLATED if compress else zipfile.ZIP_STORED
     temporary = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
         with temporary.open("wb") as file:
-            with zipfile.ZipFile(file, "w", method, compresslevel=1) as archive:
-                # Members opened by name carry no clock time, so equal contents give equal files.
-                with archive.open("header.json", "w") as member:
-                    member.write(document)
-                for name, array in arrays.items():
-                    with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                        np.save(member, np.ascontiguousarray(array), allow_pickle=False)
+            write_to(file, header, arrays, compress)
             file.flush()
             os.fsync(file.fileno())
         temporary.replace(path)
@@ -44,6 +36,20 @@ def write(
     finally:
         temporary.unlink(missing_ok=True)
     sync_folder(path.parent)
+
+
+def write_to(
+    file: IO[bytes], header: Mapping[str, Any], arrays: Mapping[str, Array], compress: bool
+) -> None:
+    document = json.dumps({"format": FORMAT, **header}, default=_plain).encode()
+    method = zipfile.ZIP_DEFLATED if compress else zipfile.ZIP_STORED
+    with zipfile.ZipFile(file, "w", method, compresslevel=1) as archive:
+        # Members opened by name carry no clock time, so equal contents give equal files.
+        with archive.open("header.json", "w") as member:
+            member.write(document)
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.save(member, np.ascontiguousarray(array), allow_pickle=False)
 
 
 def sync_folder(folder: Path) -> None:
@@ -56,7 +62,7 @@ def sync_folder(folder: Path) -> None:
             os.close(descriptor)
 
 
-def read(path: Path) -> tuple[dict[str, Any], dict[str, Array]]:
+def read(path: Path | IO[bytes]) -> tuple[dict[str, Any], dict[str, Array]]:
     """Read a whole file. The archive's own checksums cover the header and every array."""
     try:
         with zipfile.ZipFile(path) as archive:

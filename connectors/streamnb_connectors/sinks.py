@@ -74,13 +74,19 @@ class Callback(Sink):
             self.take(record)
 
 
+def spreadsheet_safe(table: pl.DataFrame, columns: Any = pl.String) -> pl.DataFrame:
+    """With a `'` before any text that a spreadsheet would run."""
+    text = pl.col(columns)
+    unsafe = text.str.contains(_FORMULA) & ~text.str.contains(_NUMBER)
+    return table.with_columns(pl.when(unsafe).then(text.str.replace("^", "'")).otherwise(text))
+
+
 def _render(records: Records, form: str, header: bool) -> bytes:
     if form == "jsonl":
         return records.json_lines()
-    written, text = io.BytesIO(), pl.col("^id|key|prediction|error|raw$")
-    unsafe = text.str.contains(_FORMULA) & ~text.str.contains(_NUMBER)
-    table = records.table().with_columns(
-        pl.when(unsafe).then("'" + text).otherwise(text).name.keep()
+    written, table = (
+        io.BytesIO(),
+        spreadsheet_safe(records.table(), "^(id|key|prediction|error|raw)$"),
     )
     table.write_csv(written, include_header=header, separator="\t" if form == "tsv" else ",")
     return written.getvalue()

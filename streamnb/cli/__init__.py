@@ -14,7 +14,7 @@ from streamnb.errors import FAILURES, WRONG_USAGE
 
 from .messages import log_to_stderr
 
-COMMANDS = ("run", "serve", "predict", "inspect", "belief", "init", "check")
+COMMANDS = ("run", "serve", "predict", "inspect", "belief", "experiment", "merge", "init", "check")
 
 
 class _Commands(click.Group):

@@ -1,4 +1,5 @@
 import json
+from typing import Any
 
 import click
 
@@ -18,9 +19,17 @@ _PROBABILITY = click.FloatRange(0, 1)
 @click.option("--sensitivity", type=_PROBABILITY, required=True, help="P(pos | condition).")
 @click.option("--specificity", type=_PROBABILITY, required=True, help="P(neg | no condition).")
 @click.option("--json", "as_json", is_flag=True, help="Print it as one JSON object.")
+@click.option(
+    "--plot", "--out", "plot", metavar="FILE", help="Draw the path, as .html, .png or .svg."
+)
 @click.argument("results", nargs=-1, required=True, metavar="RESULT...")
 def command(
-    prior: float, sensitivity: float, specificity: float, as_json: bool, results: tuple[str, ...]
+    prior: float,
+    sensitivity: float,
+    specificity: float,
+    as_json: bool,
+    plot: str | None,
+    results: tuple[str, ...],
 ) -> None:
     """The probability of a condition after each test result.
 
@@ -35,7 +44,8 @@ def command(
         "pos": {"yes": sensitivity, "no": 1 - specificity},
         "neg": {"yes": 1 - sensitivity, "no": specificity},
     }
-    belief, steps = Belief({"yes": prior, "no": 1 - prior}), []
+    belief = Belief({"yes": prior, "no": 1 - prior})
+    steps: list[dict[str, Any]] = []
     for number, typed in enumerate(results, 1):
         if (result := _RESULTS.get(typed.lower())) is None:
             raise SettingsError(f"result {number} is {typed!r}; each must be pos or neg")
@@ -44,6 +54,12 @@ def command(
         except EventError as error:
             raise SettingsError(f"result {number} ({result}): {error}") from error
         steps.append({"result": result, "chance": chance, "probability": belief.posterior["yes"]})
+    if plot:
+        from streamnb.pictures.models import belief_picture
+
+        belief_picture(
+            [s["result"] for s in steps], [prior, *(s["probability"] for s in steps)]
+        ).save(plot)
     if as_json:
         print(json.dumps({"prior": prior, "steps": steps, "posterior": belief.posterior["yes"]}))
     else:

@@ -3,11 +3,26 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from streamnb.config import Settings
+from streamnb.errors import SettingsError
 from streamnb.estimators.model import Model
+from streamnb.schema.schema import Schema
+from streamnb_connectors.batch import numbered
+from streamnb_connectors.formats.json import decode_event
 
 from .messages import printable
 from .summary import column_lines
 from .tables import listed, percent, table
+
+
+def features_of(text: str, model: Model) -> dict[str, Any]:
+    """An event in JSON, read by the model's column types."""
+    if isinstance(event := decode_event(text.encode(errors="surrogateescape")), str):
+        raise SettingsError(f"--event: {event}")
+    messages = Schema(Settings(), model).read(numbered([event]), keep=False)
+    if messages.errors:
+        raise SettingsError(f"--event: {messages.errors[0]}")
+    return messages.rows.events()[0]
 
 
 def description_text(model: Model) -> str:

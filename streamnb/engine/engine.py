@@ -14,7 +14,7 @@ from streamnb.kernels.loop import LEARN, SCORE, STEP
 from streamnb.kernels.shapes import Array
 from streamnb.metrics import Metrics
 from streamnb.models.steps import make_steps
-from streamnb.schema.messages import Messages, as_list, interleave, no_messages
+from streamnb.schema.messages import Messages, as_list, no_messages
 from streamnb.schema.schema import Schema
 from streamnb.storage import Sections
 from streamnb_connectors.batch import Batch
@@ -72,8 +72,7 @@ class Engine:
 
     def process(self, parts: Sequence[Part], order: Array | None, clock: float) -> Records:
         """Score and learn. `order` interleaves several parts; `clock` is when they were taken."""
-        read = [self.schema.read(*part) for part in parts] or [no_messages()]
-        messages, join = read[0] if order is None else interleave(read, order), self.join
+        messages, join = self.schema.read_merged(parts, order), self.join
         if join or self._delays_by_time:
             self.intake.advance_time(messages, clock)
         self.intake.limit_columns(messages)

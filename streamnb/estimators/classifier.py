@@ -31,7 +31,7 @@ class Classifier(Model, base.Classifier):
         if both := sorted(set(self.categorical) & set(self.text)):
             raise SettingsError(f"column {both[0]!r} is named as both categorical and text")
         self.max_values = parameters.whole("max_values", max_values, 8, 2**27)
-        self.as_strings = frozenset(self.categorical + self.text)
+        self.as_strings = frozenset([*self.categorical, *self.text])
         self._single: Single | None = None
 
     @property
@@ -157,10 +157,14 @@ class Classifier(Model, base.Classifier):
             "number" if column in model.numbers else "category" if column in model.strings else None
         )
 
+    def reads(self, column: str) -> bool:
+        learned = (*self._model.numbers, *self._model.strings)
+        return super().reads(column) or any(f"{name}.".startswith(f"{column}.") for name in learned)
+
     def treat_as_text(self, column: str) -> None:
         """Declare a column that has not been learned yet to be free text."""
         if column not in self._model.strings and column not in self.as_strings:
-            self.text = (*self.text, column)
+            self.text = [*self.text, column]
             self._model.text |= {column}
             self.as_strings |= {column}
             self._single = None

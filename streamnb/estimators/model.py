@@ -6,7 +6,7 @@ import os
 import threading
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
@@ -20,6 +20,9 @@ from streamnb.models.labels import by_label_text, label_text
 
 from . import parameters
 
+if TYPE_CHECKING:
+    from streamnb.pictures.canvas import Picture
+
 ADJUSTABLE = ("threshold", "priors")  # the parameters that a trained model may change
 # JSON keys can only be strings, so parameters that are keyed by label are saved as pairs.
 _BY_LABEL = ("priors", "prior", "threshold")
@@ -31,8 +34,8 @@ class Model(abc.ABC):
     kind: ClassVar[str]
     learns_unlabelled: ClassVar[bool] = False
     key: str | None = None
-    categorical: tuple[str, ...] = ()
-    text: tuple[str, ...] = ()
+    categorical: Sequence[str] = ()
+    text: Sequence[str] = ()
     as_strings: frozenset[str]  # the columns whose values are never numbers
     _model: Any
 
@@ -89,6 +92,10 @@ class Model(abc.ABC):
         """Whether the model has learned this column as a number or as a category."""
         return None
 
+    def reads(self, column: str) -> bool:
+        """Whether this column, or anything inside it, can matter to a prediction."""
+        return column in self.as_strings
+
     def treat_as_text(self, column: str) -> None:  # noqa: B027 (only classifiers read text)
         """Declare a column that has not been learned yet to be free text."""
 
@@ -119,6 +126,17 @@ class Model(abc.ABC):
                 "column_types": dict(self.column_types),
                 **self._learned(),
             }
+
+    def plot(self, x: Mapping[Any, Any] | None = None) -> "Picture":
+        """A picture of what the model has learned or, given an event, of why it gets its scores."""
+        from streamnb.pictures import models  # matplotlib is slow to import
+
+        if x is None:
+            return models.model_picture(self.describe(), self.reliance())
+        return models.evidence_picture(as_json(self.explain_one(x)))
+
+    def _repr_html_(self) -> str:
+        return self.plot().svg()
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to a file, atomically. `streamnb.load` reads it."""

@@ -1,11 +1,14 @@
 """Naive Bayes over numbers, categories and text."""
 
+import copy
+import logging
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Self
 
 from streamnb.errors import SettingsError
 from streamnb.models.bayes import BayesModel
+from streamnb.models.merging import merge
 
 from . import parameters
 from .classifier import Classifier
@@ -97,6 +100,40 @@ class NaiveBayes(Classifier):
     @property
     def _mutable_attributes(self) -> set[str]:
         return {"priors", "threshold"}
+
+    def merge(self, other: "NaiveBayes") -> Self:
+        """Add what another model has learned, as if this one had seen its rows too."""
+        if not isinstance(other, NaiveBayes):
+            raise SettingsError(
+                f"only naive Bayes models can be merged, not {type(other).__name__}"
+            )
+        for name, ours in self.parameters().items():
+            theirs = getattr(other, name)
+            if name in ("text", "categorical"):
+                ours, theirs = sorted(ours), sorted(theirs)
+            if ours != theirs:
+                raise SettingsError(f"their settings differ: {name} is {ours!r} and {theirs!r}")
+        if self.half_life is not None:
+            raise SettingsError(
+                "models that forget cannot be merged, as their rows have no shared order"
+            )
+        if self.key is not None:
+            raise SettingsError(
+                "models per key cannot be merged; give each key's events to one model"
+            )
+        for name in self.column_types.keys() & other.column_types.keys():
+            types = {self.column_types[name], other.column_types[name]}
+            if len(types) > 1 and types != {"category", "code"}:
+                raise SettingsError(f"column {name!r} is read as {' and as '.join(sorted(types))}")
+        with self._lock:
+            dropped = self._model.values_dropped + other._model.values_dropped
+            merge(self._model, (copy.copy(other) if other is self else other)._model)
+            self.column_types, self._single = other.column_types | self.column_types, None
+        if dropped := self._model.values_dropped - dropped:
+            logging.getLogger("streamnb").warning(
+                "Merging passed max_values, so %d rare values were dropped.", dropped
+            )
+        return self
 
     def explain_one(self, x: Mapping[Any, Any]) -> dict[str, Any]:
         """Why: per class, the log `prior` and each feature's `evidence` add up to the `score`."""

@@ -23,12 +23,13 @@ def whole(name: str, value: Any, least: int, most: float = math.inf) -> int:
     return int(value)
 
 
-def columns(name: str, value: Any) -> tuple[str, ...]:
+def columns(name: str, value: Any) -> list[str]:
+    """A list, as River cannot clone a model that has an empty tuple among its parameters."""
     if value is None or isinstance(value, str):
-        return (value,) if value else ()
+        return [value] if value else []
     if not isinstance(value, Iterable):
         raise SettingsError(f"{name} must be a list of column names, not {value!r}")
-    return tuple(map(str, value))
+    return list(map(str, value))
 
 
 def probabilities(name: str, value: Any) -> dict[Any, float]:

@@ -14,12 +14,13 @@ from .maths import scramble
 from .shapes import Array, Shape, record
 from .tokens import TOKEN, emit, hash_bytes, split_words
 
+COLUMN_STEP = np.uint64(0x9E3779B97F4A7C15)
 NAME_BYTES = 200  # names are for display only; longer ones are cut
 
 # Arrays have spare room, and may hold columns and classes that later rows of the batch will bring.
 # These counts cover only what has been learned, so the batch size cannot show in a result.
 SIZE = record(rows="i8", classes="i8", numbers="i8", strings="i8", values="i8", bytes="i8")
-COLUMN = record(is_text="?", held="i8", cap="i8")
+COLUMN = record(held="i8", cap="i8", is_text="?")
 ENTRY = record(
     hash="u8", weight="f8", last_row="i8", generation="i8", name="i8", length="i4", column="u4",
     slot="i8",
@@ -111,7 +112,7 @@ def read_strings(features: Features, rows: Input, row: int, slot: int) -> bool:
 @inline
 def salted(value: Any, salt: Any, column: int) -> Any:
     """One index serves all columns and keys. Adding keeps this easy to undo, for merging."""
-    return scramble(value) + salt + np.uint64(column) * np.uint64(0x9E3779B97F4A7C15)
+    return scramble(value) + salt + np.uint64(column) * COLUMN_STEP
 
 
 @inline

@@ -156,7 +156,10 @@ def divide(forest: Forest, shop: Workshop, window: Window, t: int, at: int, clas
     tree.grown += children
     node.kind, node.feature, node.word = search.kind, search.feature, search.word
     node.threshold, node.first_child, node.children = search.threshold, first, children
-    node.gain = max(search.cost - search.best, 0.0) / node.weight
+    node.gain = (
+        max(search.cost - search.best + search.penalty * (search.kind == CATEGORY), 0.0)
+        / node.weight
+    )
     nodes = forest.nodes[first : first + children]
     for b in range(children):
         value = shop.groups[first_group + b].entry if search.kind == CATEGORY else 0

@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 from .features import Features
 from .grow import (
+    PRUNES_FROM,
     ban_ids,
     divide,
     is_due,
@@ -71,9 +72,11 @@ def _grow(forest: Forest, shop: Workshop, window: Window, features: Features) ->
                 rank(window.numbers[f], ranked, shop)
             if try_every_threshold(shop, window.numbers[f], ranked, window.samples):
                 search.kind, search.feature = NUMBER, f
+        # Raw gain flatters many branches, which pruning can only cut off, not replace.
+        penalty = (search.classes - 1.0) * (tree.validation > 0 and size.rows >= PRUNES_FROM)
         for column in range(size.strings):
             if not forest.banned[0, column]:
-                try_string(shop, window, features, column, 0.0, tree.capacity - tree.grown)
+                try_string(shop, window, features, column, penalty, tree.capacity - tree.grown)
         if search.kind != LEAF:
             divide(forest, shop, window, 0, at, size.classes)
             _hand_down_ranks(forest, shop, at, size.numbers)

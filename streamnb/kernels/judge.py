@@ -10,7 +10,7 @@ from .shapes import Array, record
 BLOCK = 50  # labelled rows
 BLOCKS = 100  # the latest blocks are kept, for rolling figures and for the drift detector
 _RECENT = 5  # blocks that are compared with the ones before them
-_LEAST_PROBABILITY = 1e-15  # as in River's log loss
+LEAST_PROBABILITY = 1e-15  # as in River's log loss
 
 # What was said of an event when it was scored. Classes are numbered by the metrics; -1 is none.
 GUESS = record(row="i8", probability="f8", predicted="i4", majority="i4", previous="i4")
@@ -105,7 +105,7 @@ def judge(
         block.wrong += not right
         block.majority_wrong += guess.majority != label
         block.previous_wrong += guess.previous != label
-        tally.likelihood *= max(guess.probability, _LEAST_PROBABILITY)
+        tally.likelihood *= max(guess.probability, LEAST_PROBABILITY)
         tally.labelled, tally.previous, in_block = tally.labelled + 1, label, in_block + 1
         if tally.majority < 0 or per_class[label, 0] > per_class[tally.majority, 0]:
             tally.majority = label

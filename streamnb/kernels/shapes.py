@@ -37,7 +37,10 @@ class Shape:
 
 def record(**fields: str) -> np.dtype[Any]:
     """A struct type, whose fields kernels read as attributes."""
-    return np.dtype(list(fields.items()), align=True)
+    # Widest first, and the gap at the end named: NumPy copies no gaps, so they would hold junk.
+    members = sorted(fields.items(), key=lambda member: -np.dtype(member[1]).itemsize)
+    gap = np.dtype(members, align=True).itemsize - np.dtype(members).itemsize
+    return np.dtype([*members, *((f"gap{byte}", "u1") for byte in range(gap))], align=True)
 
 
 @functools.cache

@@ -19,7 +19,7 @@ _TIE = 1e-10  # of the node's weight: the first of two equal splits wins, whatev
 # The node being split: its rows' and classes' counts, its own cost, and the best split so far.
 SEARCH = record(
     rows="i8", classes="i8", weight="f8", cost="f8", missing_branch="?",
-    best="f8", kind="u1", feature="i8", threshold="f8", word="u4",
+    best="f8", penalty="f8", kind="u1", feature="i8", threshold="f8", word="u4",
 )  # fmt: skip
 GROUP = record(entry="u4", last="i4", rows="u4")
 LINK = record(row="u4", previous="i4")
@@ -204,7 +204,10 @@ def try_categories(shop: Workshop, groups: int, penalty: float) -> bool:
     for g in range(1, groups):
         _tally(shop, g, shop.tallies[LOW])
         cost += cost_of(shop.tallies[LOW], search.classes)
-    return _improves(search, cost + penalty * (branches - 2) * search.weight / search.rows)
+    charge = penalty * (branches - 2) * search.weight / search.rows
+    if better := _improves(search, cost + charge):
+        search.penalty = charge
+    return better
 
 
 @kernel

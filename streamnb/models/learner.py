@@ -156,7 +156,8 @@ class Learner:
             known.update({name: len(known) + offset for offset, name in enumerate(new)})
         self.reserve(**self._used())
         for name in strings:
-            self.features.columns[self.strings[name]] = (name in self.text, 0, self.max_values)
+            column = self.features.columns[self.strings[name]]
+            column["is_text"], column["cap"] = name in self.text, self.max_values
         self._registered()
 
     # Room.

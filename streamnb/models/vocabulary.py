@@ -15,15 +15,15 @@ def is_live(features: Features) -> Array:
     return live
 
 
-def survivors(features: Features) -> Array:
-    """Which entries stay when the full columns are cut to half of their caps.
+def survivors(features: Features, spare: int = 1) -> Array:
+    """Which entries stay when columns without `spare` room are cut to half of their caps.
 
     The heaviest stay, but so do the latest: a column full of old favourites must still be able to
     learn a new one.
     """
     keep = is_live(features)
     entries = features.entries[: len(keep)]
-    for column in np.flatnonzero(features.columns["held"] >= features.columns["cap"]):
+    for column in np.flatnonzero(features.columns["held"] + spare > features.columns["cap"]):
         cap = features.columns["cap"][column]
         members = np.flatnonzero(keep & (entries["column"] == column))
         if cap and len(members) > cap // 2:

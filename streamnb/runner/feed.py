@@ -148,6 +148,11 @@ class Feed:
         ready = rows <= 0 or ours == {Status.ENDED} or (sample and Status.BEHIND not in ours)
         return sample if ready else None
 
+    def wait_for_sample(self, rows: int) -> list[Batch]:
+        while (sample := self.sample(rows)) is None:
+            pass
+        return sample
+
     def has_ended(self) -> bool:
         statuses = (
             status for source in self.sources.values() for status in source.lanes().values()

@@ -23,8 +23,7 @@ def preview(settings: Settings) -> tuple[Schema, list[Batch]]:
     source.job = "streamnb-preview"
     with contextlib.closing(Feed({EVENTS: source}, schema.times, 0)) as feed:
         feed.open({}, frozenset())
-        while (sample := feed.sample(SAMPLE_ROWS)) is None:
-            pass
+        sample = feed.wait_for_sample(SAMPLE_ROWS)
     schema.settle(sample)
     return schema, sample
 

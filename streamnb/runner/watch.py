@@ -29,6 +29,7 @@ class Watch:
         self._first_error: str | None = None
         self._mentioned, self._mentioned_at = 0, 0.0
         self._one_class_at = 100
+        self._drifts = engine.metrics.drift_count
         source = job.sources.get(EVENTS)
         # A file can be mended and run again. A topic or a daemon must get past whatever comes.
         self._is_strict = not job.follows and source is not None and source.identity == "files"
@@ -107,7 +108,15 @@ class Watch:
         if self.engine.metrics.labelled >= self._one_class_at:
             self._one_class_at = 10 * self.engine.metrics.labelled
             self._warn_of_one_class()
+        self._log_drifts()
         self.on_batch(records, seconds)
+
+    def _log_drifts(self) -> None:
+        metrics = self.engine.metrics
+        new, self._drifts = metrics.drift_count - self._drifts, metrics.drift_count
+        for drift in metrics.drifts[-new:] if new else ():
+            rise = f"{drift['error_before']:.1%} to {drift['error_after']:.1%}"
+            log.info("Drift at event %s: the error rose from %s.", f"{drift['row']:,}", rise)
 
     def one_class_warning(self) -> str | None:
         if len(classes := self.job.model.classes) != 1:

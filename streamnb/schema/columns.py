@@ -14,6 +14,8 @@ from streamnb.errors import EventError
 
 from . import cells
 
+_NO_TEXT = cells.MISSING | {"NA"}
+
 
 @dataclass
 class FeatureReader:
@@ -29,6 +31,8 @@ class FeatureReader:
 
     def _read(self, name: str, kind: str, texts: Iterable[str]) -> dict[str, Any]:
         """What each distinct string stands for. One that cannot be read stands for its error."""
+        if kind == "text":
+            return {text: None if text in _NO_TEXT else text for text in texts}
         if kind in ("category", "code"):
             return {text: cells.category(text, kind == "code") for text in texts}
         meanings: dict[str, Any] = {}
@@ -84,7 +88,7 @@ class FeatureReader:
                 values = [
                     None if value is None or value != value else text_of(value) for value in values
                 ]
-            if str in kinds and kind is not None and kind != "text":
+            if str in kinds and kind is not None:
                 values = self._values(name, kind, values)
             for part, plain in (
                 self.flat_lists({name: values}) if kind == "time" else [(name, values)]
@@ -121,7 +125,7 @@ class FeatureReader:
                     column, () if kind in ("number", "time") else [column.name]
                 )
             elif kind == "text":
-                columns.append(column)
+                columns.append(column.set(column.is_in(_NO_TEXT).fill_null(False), None))
             elif kind == "number":
                 columns += self._numbers(column)
             elif kind == "time":

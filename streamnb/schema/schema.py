@@ -18,7 +18,7 @@ from streamnb_connectors.batch import Batch
 
 from . import cells, types
 from .columns import FeatureReader
-from .messages import Column, Messages, as_list
+from .messages import Column, Messages, as_list, interleave, no_messages
 
 _LABEL_TYPES = {str, int, float, bool, type(None)}
 
@@ -261,9 +261,7 @@ class Schema:
         for name, value in event.items():
             kind = types.get(name)
             if type(value) is str:
-                if kind != "text" and (
-                    kind not in ("category", "code") or cells.category(value) != value
-                ):
+                if kind not in ("category", "code", "text") or cells.category(value) != value:
                     return None
             elif kind != "number" or type(value) not in (float, int):
                 return None
@@ -286,6 +284,10 @@ class Schema:
                 errors[row] = f"column {self.roles['time']!r}: {error}"
                 times.append(np.nan)
         return np.array(times, np.float64)
+
+    def read_merged(self, parts: Sequence[tuple[Batch, bool]], order: Array | None) -> Messages:
+        read = [self.read(*part) for part in parts] or [no_messages()]
+        return read[0] if order is None else interleave(read, order)
 
     def read(self, batch: Batch, only_labels: bool = False, keep: bool = True) -> Messages:
         reader, length = self._reader(batch.untyped, keep), len(batch)

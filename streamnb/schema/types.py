@@ -40,7 +40,7 @@ def type_of(values: Sequence[Any], untyped: bool) -> str | None:
 def decimal_of(texts: Sequence[str]) -> str | None:
     """The decimal mark that most of these numbers show."""
     if not any("," in text for text in texts):
-        return next(filter(".".__eq__, map(cells.decimal_mark, texts)), None)
+        return "." if "." in map(cells.decimal_mark, texts) else None
     marks = [cells.decimal_mark(text) for text in texts]
     points, commas = marks.count("."), marks.count(",")
     return None if points == commas == 0 else "." if points >= commas else ","

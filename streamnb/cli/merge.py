@@ -1,0 +1,33 @@
+import click
+
+
+@click.command("merge")
+@click.argument("paths", nargs=-1, required=True, metavar="MODEL...")
+@click.option("--save", required=True, metavar="MODEL", help="Where the sum goes.")
+def command(paths: tuple[str, ...], save: str) -> None:
+    """Add up naive Bayes models that learned apart."""
+    from pathlib import Path
+
+    from streamnb.errors import SettingsError
+    from streamnb.estimators.kinds import load
+    from streamnb.estimators.naive_bayes import NaiveBayes
+
+    if Path(save).resolve() in {Path(path).resolve() for path in paths}:
+        raise SettingsError(f"--save {save} would overwrite one of the parts; choose another path")
+    total = None
+    for path in paths:
+        part = load(path)
+        try:
+            if not isinstance(part, NaiveBayes):
+                raise SettingsError(
+                    f"it is of kind {part.kind}, and only naive Bayes models can be merged"
+                )
+            total = part if total is None else total.merge(part)
+        except SettingsError as error:
+            raise SettingsError(f"{path}: {error}") from error
+    assert total is not None
+    total.save(save)
+    facts = total.describe()
+    print(
+        f"{save} has learned {facts['rows_learned']:,} rows; {facts['values_dropped']:,} rare values were dropped."
+    )

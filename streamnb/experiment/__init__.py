@@ -1,0 +1,1 @@
+"""Compares learners on streams: the runs, their scores, and a report."""

@@ -1,0 +1,101 @@
+"""A whole stream in memory, read as `run` would read it."""
+
+import contextlib
+import hashlib
+import logging
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from streamnb.config import Settings
+from streamnb.encoding.rows import Rows, concatenate
+from streamnb.engine.intake import number_labels
+from streamnb.errors import SettingsError
+from streamnb.estimators.naive_bayes import NaiveBayes
+from streamnb.kernels.shapes import Array
+from streamnb.limits import MAX_CLASSES
+from streamnb.metrics import Metrics
+from streamnb.runner.feed import EVENTS, Feed
+from streamnb.runner.job import make_source
+from streamnb.schema.schema import Schema
+from streamnb.schema.types import SAMPLE_ROWS
+from streamnb_connectors.iterables import Events, river_data_set
+from streamnb_connectors.source import Source
+
+from .generators import generate
+
+log = logging.getLogger("streamnb")
+
+
+@dataclass
+class Stream:
+    """Only the usable rows that have a label."""
+
+    rows: Rows
+    truth: Array  # places in `labels`
+    labels: list[Any]
+    text: list[str]
+    drifts: list[int]
+    originals: list[dict[Any, Any]] | None  # River's own dicts, for River's models
+
+    def digest(self) -> str:
+        rows, digest = (
+            self.rows.compacted(),
+            hashlib.sha256(repr((self.labels, self.text)).encode()),
+        )
+        digest.update(repr((rows.number_names, rows.string_names)).encode() + rows.text)
+        for array in rows.numbers, rows.spans, self.truth:
+            digest.update(array.tobytes())
+        return digest.hexdigest()[:16]
+
+
+def load_stream(name: str, settings: Settings, seed: int, source: Source | None = None) -> Stream:
+    pairs: list[Any] | None = None
+    drifts: list[int] = []
+    if name.startswith("synth:"):
+        pairs, drifts = generate(name, seed)
+    elif name.startswith("river:"):
+        pairs = list(river_data_set(name.removeprefix("river:")))
+    source = source or (
+        make_source([name], settings, False) if pairs is None else Events(pairs, settings.label)
+    )
+    source.job = "streamnb-experiment"
+    model = NaiveBayes(
+        categorical=settings.model.get("categorical", ()), text=settings.model.get("text", ())
+    )
+    schema, metrics, parts, truths, left_out = Schema(settings, model), Metrics(), [], [], 0
+    with contextlib.closing(Feed({EVENTS: source}, schema.times, 0)) as feed:
+        feed.open({}, frozenset())
+        schema.settle(feed.wait_for_sample(SAMPLE_ROWS))
+        source.numeric = schema.numeric
+        while not feed.has_ended():
+            if take := feed.take(32_768):
+                messages = schema.read_merged(take.parts, take.order)
+                messages.errors |= model.refusals(messages.rows, messages.labels >= 0, None)
+                number_labels(messages, metrics)
+                usable = messages.labels >= 0
+                parts.append(messages.rows.take(usable))
+                truths.append(messages.labels[usable])
+                left_out += int((~usable).sum())
+    if not schema.saw_label or not metrics.labels:
+        raise SettingsError(f"{name}: {schema.missing_label()}")
+    if len(metrics.labels) >= MAX_CLASSES:
+        raise SettingsError(f"{name} has more classes than the limit of {MAX_CLASSES:,}")
+    if left_out:
+        log.warning(
+            "%s: %d rows are bad or have no label, and are left out; `run` names them.",
+            name,
+            left_out,
+        )
+    originals = (
+        None if pairs is None or left_out or settings.columns.ignore else [x for x, _ in pairs]
+    )
+    return Stream(
+        concatenate(parts),
+        np.concatenate(truths),
+        metrics.labels,
+        list(model.text),
+        drifts,
+        originals,
+    )

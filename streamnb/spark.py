@@ -1,0 +1,149 @@
+"""Learning and scoring on Spark data frames, over Arrow batches, with the same compiled code."""
+
+import functools
+import io
+import os
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+
+from streamnb import storage
+from streamnb.config import ColumnSettings, Settings
+from streamnb.engine.engine import Engine, Part
+from streamnb.errors import SettingsError
+from streamnb.estimators import kinds
+from streamnb.estimators.model import Model
+from streamnb.estimators.naive_bayes import NaiveBayes
+from streamnb_connectors.batch import numbered
+from streamnb_connectors.records import Records
+
+try:
+    from pyspark.sql import DataFrame, functions
+except ImportError as error:
+    raise ImportError(
+        "streamnb.spark needs the spark extra: pip install '.[spark]' in a checkout"
+    ) from error
+
+_RECORD = "prediction string, probabilities map<string, double>, error string"
+
+
+def _packed(model: Model) -> bytes:
+    """In the format of a saved model, since Spark's checkpoints keep it between releases."""
+    storage.write_to(file := io.BytesIO(), *model.export(), compress=False)
+    return file.getvalue()
+
+
+def _unpacked(data: bytes) -> Any:
+    return kinds.restore(*storage.read(io.BytesIO(data)))
+
+
+def _as_model(model: Model | str | os.PathLike[str]) -> Model:
+    loaded: Model = model if isinstance(model, Model) else kinds.load(model)
+    return loaded
+
+
+def _require(frame: DataFrame, *names: str | None) -> None:
+    for name in filter(None, names):
+        if name not in frame.columns:
+            raise SettingsError(
+                f"there is no column {name!r}; the columns are {', '.join(frame.columns)}"
+            )
+
+
+def learn(
+    frame: DataFrame, label: str = "label", weight: str | None = None, **parameters: Any
+) -> NaiveBayes:
+    """One naive Bayes model from all partitions. Every other column is a feature.
+
+    `parameters` are those of `NaiveBayes`. Each partition learns apart, and the driver merges.
+    """
+    _require(frame, label, weight)
+    total = NaiveBayes(**parameters).merge(NaiveBayes(**parameters))  # refuses before any work
+
+    def learn_partition(batches: Iterator[Any]) -> Iterator[Any]:
+        model = NaiveBayes(**parameters)
+        for batch in batches:
+            weights = None if weight is None else batch[weight].fill_null(1).to_numpy()
+            model.learn_many(
+                batch.drop_columns([*filter(None, [label, weight])]), batch[label], weights
+            )
+        yield pa.record_batch({"model": [_packed(model)]})
+
+    parts = frame.mapInArrow(learn_partition, "model binary").collect()
+    return functools.reduce(NaiveBayes.merge, (_unpacked(part.model) for part in parts), total)
+
+
+def score(frame: DataFrame, model: Model | str | os.PathLike[str]) -> DataFrame:
+    """A batch or streaming frame, with `prediction`, `probabilities` and `error` added."""
+    loaded = _as_model(model)
+    features = [name for name in frame.columns if loaded.reads(name)] or frame.columns[:1]
+    shared = frame.sparkSession.sparkContext.broadcast(_packed(loaded))
+
+    def score_batches(batches: Iterator[pa.Array]) -> Iterator[pa.Array]:
+        engine = Engine(_unpacked(shared.value), Settings(), None, learns=False)
+        for batch in batches:
+            table = pl.DataFrame(pa.RecordBatch.from_struct_array(batch))
+            yield _as_arrow(engine.scorer.score(numbered(table, where="row"))).to_struct_array()
+
+    scored = functions.arrow_udf(score_batches, _RECORD)(functions.struct(*map(_column, features)))
+    return frame.withColumn("_record", scored).select("*", "_record.*").drop("_record")
+
+
+def per_key(
+    frame: DataFrame,
+    model: Model | str | os.PathLike[str],
+    time: str,
+    id: str,
+    label: str = "label",
+) -> DataFrame:
+    """Scores and then learns a streaming frame, with one model for each value of `model.key`.
+
+    `model` is an untrained `NaiveBayes` or `Beliefs` with a `key`. Within a micro-batch, a key's
+    events go in order of `time` and then of `id`. The models live in the query's checkpoint.
+    """
+    template = _as_model(model)
+    key, fresh = template.key, _packed(template)
+    if key is None:
+        raise SettingsError("per_key needs a NaiveBayes or Beliefs model with a key")
+    _require(frame, key, time, id)
+    settings = Settings(columns=ColumnSettings(label=label, time=time, ignore=[id]))
+
+    def advance(_: Any, pieces: Iterator[Any], state: Any) -> Iterator[Any]:
+        table = pl.concat(map(pl.DataFrame, pieces), how="vertical_relaxed").sort(time, id)
+        engine = Engine(
+            _unpacked(state.get[0] if state.exists else fresh), settings, None, learns=True
+        )
+        records = engine.process([Part(numbered(table, where="row"))], None, 0.0)
+        state.update((_packed(engine.model),))
+        result = _as_arrow(records).to_pandas(maps_as_pydicts="strict")
+        yield result.assign(id=table[id].to_pandas(), key=table[key].to_pandas())
+
+    id_type, key_type = (frame.schema[name].dataType.simpleString() for name in (id, key))
+    output = f"id {id_type}, key {key_type}, {_RECORD}"
+    return frame.groupBy(_column(key)).applyInPandasWithState(
+        advance, output, "model binary", "append", "NoTimeout"
+    )
+
+
+def _column(name: str) -> Any:
+    return functions.col("`" + name.replace("`", "``") + "`")  # a dot is part of the name
+
+
+def _as_arrow(records: Records) -> Any:
+    known, names = ~np.isnan(records.probabilities), pa.array(records.names, pa.string())
+    offsets = pa.array(np.r_[0, np.cumsum(known.sum(axis=1))], pa.int32())
+    probabilities = pa.MapArray.from_arrays(
+        offsets, names.take(np.nonzero(known)[1]), records.probabilities[known]
+    )
+    errors = pa.nulls(len(records), pa.string())
+    if records.refusals:
+        errors = pa.array(
+            [(r := records.refusals.get(at)) and r.error for at in range(len(records))]
+        )
+    predictions = names.take(pa.array(records.chosen, mask=records.chosen < 0))
+    return pa.record_batch(
+        {"prediction": predictions, "probabilities": probabilities, "error": errors}
+    )
