@@ -1,6 +1,7 @@
 """Settings: their sections, and how a TOML file, `--set` and flags combine into one value."""
 
 import contextlib
+import datetime
 import difflib
 import ipaddress
 import os
@@ -246,7 +247,7 @@ def _tidy(value: Any, kind: Any, place: str) -> Any:
     options = [type(option) for option in getattr(kind, "types", [kind])]
     if info.StrType in options and info.IntType not in options and type(value) in (int, float):
         return str(value)
-    return os.fspath(value) if isinstance(value, Path) else value
+    return str(value) if isinstance(value, Path | datetime.date) else value
 
 
 def _all_keys(kind: Any, place: str) -> list[str]:

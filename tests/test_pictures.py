@@ -19,7 +19,7 @@ def test_a_model_and_a_prediction_in_every_form(kind, command, here):
     ]
     model = trained(kind(), stream)
     model.save("m.snb")
-    for extra in (), ("--event", json.dumps({"<x> $1$": 1, "颜色": "red"})):
+    for extra in (), ("--event", json.dumps({"<x> $1$": 1, "颜色": "green"})):
         for form in "png", "html", "svg":
             assert command("inspect", "m.snb", "--out", f"m.{form}", *extra).status == 0
         shown = " ".join(texts((here / "m.svg").read_text()))

@@ -13,7 +13,7 @@ _RECENT = 5  # blocks that are compared with the ones before them
 LEAST_PROBABILITY = 1e-15  # as in River's log loss
 
 # What was said of an event when it was scored. Classes are numbered by the metrics; -1 is none.
-GUESS = record(row="i8", probability="f8", predicted="i4", majority="i4", previous="i4")
+GUESS = record(row="i8", probability="f8", predicted="i4", majority="i2", previous="i2")
 _SUMS = dict.fromkeys(["wrong", "loss", "majority_wrong", "previous_wrong"], "f8")
 BLOCK_SUMS = record(**_SUMS)
 # The sums cover the finished blocks. `likelihood` is a product whose logarithm is still to be taken.

@@ -205,9 +205,10 @@ def try_categories(shop: Workshop, groups: int, penalty: float) -> bool:
         _tally(shop, g, shop.tallies[LOW])
         cost += cost_of(shop.tallies[LOW], search.classes)
     charge = penalty * (branches - 2) * search.weight / search.rows
-    if better := _improves(search, cost + charge):
-        search.penalty = charge
-    return better
+    if not _improves(search, cost + charge):
+        return False
+    search.penalty = charge
+    return True
 
 
 @kernel

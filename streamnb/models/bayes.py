@@ -26,7 +26,7 @@ def layer(alpha: float, shrinkage: float, *decays: float) -> tuple[float, ...]:
 
 def uncount(counts: Bayes, features: Features, keep: Array) -> None:
     """Take dropped values out of the totals, so that each class's shares still sum to 1."""
-    kept = np.flatnonzero(keep)
+    kept = np.flatnonzero(keep)[1:]
     entries, (slots, layers, strings, classes) = features.entries[kept], counts.totals.shape
     cells = entries["slot"] * strings + entries["column"]
     for at, c in np.ndindex(layers, classes):

@@ -80,9 +80,10 @@ class Watch:
     def check_sample(self, sample: Sequence[Batch]) -> None:
         schema = self.engine.schema
         if not schema.saw_label and self._needs_labels_now() and schema.first_columns:
-            if not isinstance(sample[0].events, list):
+            # Unlike a table, JSON events may bring the label later.
+            if sample[0].untyped or not (self.job.follows or self.job.settings.columns.id):
                 raise schema.missing_label()
-            if self.job.follows:  # a later event may yet have one
+            if self.job.follows:
                 log.warning("So far %s", schema.missing_label())
         labels = schema.labels_in(sample)
         if (

@@ -73,7 +73,7 @@ def test_kills_and_a_broker_restart(broker, tmp_path, name):
 
 def test_unusable_messages(broker, client, topic, command):
     bad = [b"secret, not JSON", b"", None, b'["secret"]', b"\0\0\0\0\x01secret"]
-    broker.produce(topic, [*bad, *encoded(labelled(1))])
+    broker.produce(topic, [*bad, *encoded(labelled(1))], [b"key"] * 6)
     result = command(
         "run", broker.url(topic), *client, "--out", broker.url(f"{topic}-out"), "--state", "state"
     )
@@ -122,7 +122,7 @@ def test_new_partitions_lag_and_group_offsets(broker, client, topic, here):
         broker.admin() as admin,
     ):
         admin.create_partitions({topic: 2})
-        until(lambda: "new partitions" in daemon.log)
+        until(lambda: "new partitions" in daemon.log or print(daemon.log), every=1)
         broker.produce(topic, encoded(labelled(10)), partitions=2)
         until(lambda: len(scores(broker, topic)) == 20)
         assert (

@@ -163,7 +163,7 @@ def test_a_long_gap_ends_many_waits():
     assert "ten years" in records[-1]["error"]
 
 
-@pytest.mark.parametrize("model", ["nb", "ensemble"])
+@pytest.mark.parametrize("model", [streamnb.NaiveBayes(bins=16), "ensemble"], ids=str)
 def test_scores_stay_calibrated_when_only_fraud_is_reported(model):
     events, reports, rate = fraud(60_000)
     merged = sorted(events + reports, key=lambda message: message["time"])
@@ -171,9 +171,7 @@ def test_scores_stay_calibrated_when_only_fraud_is_reported(model):
         merged, model, wait="7d", assume="ok", id="id", time="time", probability="fraud"
     )
     mean = sum(record["probability"] for record in records[-20_000:]) / 20_000
-    assert (
-        rate / 1.5 < mean < rate * (1.5 if model == "ensemble" else 5)
-    )  # naive Bayes is not calibrated
+    assert rate / 1.5 < mean < rate * 1.5
 
 
 def test_a_model_with_one_class_says_so(caplog):

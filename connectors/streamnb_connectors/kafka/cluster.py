@@ -1,16 +1,15 @@
 """Questions about topics and offsets. They are rare, so kafka-python asks them for both clients."""
 
 import contextlib
-import ssl
 from collections.abc import Iterator
 from typing import Any
 
 from kafka import KafkaAdminClient, KafkaConsumer, TopicPartition, errors
 
-from streamnb_connectors.errors import ConnectorError, Outage, SourceSettingsError
+from streamnb_connectors.errors import ConnectorError, Outage
 
 from .options import KafkaSettings
-from .python_client import connection
+from .python_client import connection, last_failure
 
 _MILLISECONDS = 5000
 
@@ -31,22 +30,20 @@ class Cluster:
 
     @contextlib.contextmanager
     def _explaining(self) -> Iterator[None]:
+        last_failure.error = None
         try:
             yield
-        except (
-            errors.SaslAuthenticationFailedError,
-            errors.UnsupportedSaslMechanismError,
-        ) as error:
-            who = f"{self.settings.username!r} by {self.settings.sasl_mechanism}"
-            raise ConnectorError(f"Kafka at {self.servers} refused the login of {who}") from error
         except errors.AuthorizationError as error:
             raise ConnectorError(f"Kafka at {self.servers} refused permission: {error}") from error
-        except (FileNotFoundError, ssl.SSLError) as error:
-            raise SourceSettingsError(f"Kafka's TLS files or handshake failed: {error}") from error
         except (errors.KafkaError, OSError) as error:
-            raise Outage(
-                f"cannot reach Kafka at {self.servers} by {self.settings.security_protocol} ({error})"
-            ) from error
+            cause = last_failure.error if isinstance(error, errors.KafkaTimeoutError) else None
+            if isinstance(cause := cause or error, errors.SaslAuthenticationFailedError):
+                who = f"{self.settings.username!r} by {self.settings.sasl_mechanism}"
+                raise ConnectorError(
+                    f"Kafka at {self.servers} refused the login of {who}"
+                ) from error
+            protocol = self.settings.security_protocol
+            raise Outage(f"cannot reach Kafka at {self.servers} by {protocol} ({cause})") from error
 
     @property
     def admin(self) -> Any:
@@ -59,7 +56,10 @@ class Cluster:
             if topic not in self.admin.list_topics():
                 return []
             (described,) = self.admin.describe_topics([topic])
-        return sorted(partition["partition_index"] for partition in described["partitions"])
+            numbers = sorted(partition["partition_index"] for partition in described["partitions"])
+            if set(numbers) != self._consumer.partitions_for_topic(topic):
+                self._consumer.topics()  # has it look again
+        return numbers
 
     def create(self, topic: str, partitions: int = -1, **configs: str) -> None:
         """Make a topic unless it is there. The cluster's defaults settle what is not given."""

@@ -6,14 +6,36 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from kafka import KafkaConsumer, KafkaProducer, OffsetAndMetadata, TopicPartition
-from kafka.errors import KafkaError, NoOffsetForPartitionError, OffsetOutOfRangeError
+from kafka.errors import (
+    KafkaError,
+    KafkaTimeoutError,
+    NoOffsetForPartitionError,
+    OffsetOutOfRangeError,
+)
 
 from .options import Address, KafkaSettings
 from .seam import Fetched, Key, OffsetsGone, as_outage
 
-# It logs every retry. What matters reaches the user as an error, or through /health.
+
+class _LastFailure(logging.Handler):
+    """Why a connection failed shows only in the client's log, among all of its retries."""
+
+    error: BaseException | None = None
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.error = next(
+            (
+                a
+                for a in record.args or ()
+                if isinstance(a, BaseException) and not isinstance(a, KafkaTimeoutError)
+            ),
+            self.error,
+        )
+
+
+last_failure = _LastFailure()
 logging.getLogger("kafka").propagate = False
-logging.getLogger("kafka").addHandler(logging.NullHandler())
+logging.getLogger("kafka").addHandler(last_failure)
 
 _SECURITY = {
     "security_protocol": "security_protocol",
@@ -31,7 +53,7 @@ def connection(servers: str, settings: KafkaSettings) -> dict[str, Any]:
     own = {
         "bootstrap_servers": servers.split(","),
         "client_id": "streamnb",
-        "bootstrap_timeout_ms": 8000,
+        "bootstrap_timeout_ms": 6000,
     }
     return (
         own

@@ -1,0 +1,32 @@
+"""The peer for HTTP: River's forest behind FastAPI, as people write it."""
+
+from typing import Any
+
+from fastapi import FastAPI
+from river import forest
+
+app = FastAPI()
+model = forest.ARFClassifier(seed=1)
+
+
+def _record(event: dict[str, Any]) -> dict[str, Any]:
+    probabilities = model.predict_proba_one(event)
+    return {
+        "prediction": max(probabilities, key=probabilities.get, default=None),
+        "probabilities": probabilities,
+    }
+
+
+@app.post("/predict")
+async def predict(body: dict[str, Any] | list[dict[str, Any]]) -> Any:
+    return list(map(_record, body)) if isinstance(body, list) else _record(body)
+
+
+@app.post("/learn")
+async def learn(body: list[dict[str, Any]]) -> Any:
+    records = []
+    for event in body:
+        label = event.pop("label")
+        records.append(_record(event))
+        model.learn_one(event, label)
+    return records
