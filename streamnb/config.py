@@ -257,7 +257,7 @@ def _all_keys(kind: Any, place: str) -> list[str]:
 
 
 def suggest(name: str, known: Iterable[str]) -> str:
-    known = list(known)
+    known = list(dict.fromkeys(known))
     close = difflib.get_close_matches(name, known, 1, 0.7)
     return f"did you mean {close[0]}?" if close else f"there are {', '.join(known[:40])}"
 

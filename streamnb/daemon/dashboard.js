@@ -1,7 +1,7 @@
 // Names and values come from the stream, so they only ever enter the page as text nodes.
 const byId = (id) => document.getElementById(id);
 const whole = (n) => n.toLocaleString("en", { maximumFractionDigits: 0 });
-const brief = (n) => n.toLocaleString("en", { notation: "compact", maximumSignificantDigits: 4 });
+const brief = (n) => n.toLocaleString("en", { notation: "compact", maximumSignificantDigits: 3 });
 const percent = (share) => (share == null ? "–" : `${(100 * share).toFixed(1)}%`);
 const MOST_ROWS = 12;
 
@@ -19,10 +19,10 @@ function svg(tag, attributes, text = "") {
 }
 
 function ticks(low, high) {
-  const rough = (high - low) / 4, unit = 10 ** Math.floor(Math.log10(rough));
+  const rough = (high - low) / 6, unit = 10 ** Math.floor(Math.log10(rough));
   const step = unit * [1, 2, 5, 10].find((factor) => factor * unit >= rough);
   const found = [];
-  for (let n = Math.ceil(low / step - 1e-9); n * step <= high + step * 1e-9; n++) found.push(n * step);
+  for (let n = Math.ceil(low / step - 1e-9); n * step <= high + step * 1e-9; n++) found.push(n * step || 0);
   return found;
 }
 

@@ -102,7 +102,7 @@ class Monitor(Collector):
             engine = runner.engine
             facts = {"summary": runner.summary(), "rolling": engine.metrics.rolling()}
             facts |= {"predicted": dict(engine.predicted)}
-            relies_on = list(engine.model.reliance().items())[:12]
+            relies_on = list(engine.model.reliance().items())[:8]
         throughput = [
             {"seconds_ago": rates[-1][0] - now, "rate": (count - before) / (now - then)}
             for (then, before), (now, count) in pairwise(rates)

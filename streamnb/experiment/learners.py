@@ -137,12 +137,12 @@ def _rivers(learner: Any, stream: Stream, steps: Array, takes_categories: bool) 
     started = time.perf_counter()
     for action, row, _, label, _ in steps.tolist():
         if action & SCORE:
-            shares = learner.predict_proba_one(events[row]) if has_probabilities else {}
+            shares: Any = learner.predict_proba_one(events[row]) if has_probabilities else {}
             best = (
                 learner.predict_one(events[row])
                 if own_prediction
                 else max(shares, key=shares.get, default=None)
-            )  # type: ignore[arg-type]
+            )
             predicted[row] = places.get(best, -1)
             probabilities[row] = [shares.get(each, 0.0) for each in labels]
         if action & LEARN:

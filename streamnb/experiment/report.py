@@ -34,7 +34,9 @@ _HEADINGS = (
 _MOST_MATRICES = 4
 
 
-def report(results: list[Result], streams: Mapping[str, Stream], record: Mapping[str, Any]) -> str:
+def report(
+    results: Sequence[Result], streams: Mapping[str, Stream], record: Mapping[str, Any]
+) -> str:
     return page("streamnb experiment", "\n".join(_sections(results, streams, record)))
 
 
@@ -46,7 +48,7 @@ def _table(rows: Sequence[Sequence[str]]) -> str:
 
 
 def _sections(
-    results: list[Result], streams: Mapping[str, Stream], record: Mapping[str, Any]
+    results: Sequence[Result], streams: Mapping[str, Stream], record: Mapping[str, Any]
 ) -> Iterator[str]:
     standings, tasks = ranking(results), by_task(results)
     learners = [standing.title for standing in standings if standing.title not in BASELINES]
@@ -87,7 +89,8 @@ def _sections(
                 f"{title_of(run['model'], run['parameters'])} on {run['stream']}: {run['error']}"
             )
             yield f"<p><strong>Failed:</strong> {html.escape(failure)}</p>"
-    yield f"<h2>To repeat it</h2><pre>{html.escape(json.dumps(record, indent=2, default=str, ensure_ascii=False))}</pre>"
+    settings = json.dumps(record, indent=2, default=str, ensure_ascii=False)
+    yield f"<h2>To repeat it</h2><pre>{html.escape(settings)}</pre>"
 
 
 def _row(title: str, runs: list[Result]) -> list[str]:
@@ -121,7 +124,11 @@ def _overview(
             for run in models.get(standing.title, ())
         ]
         if all(rates):
-            speed.plot(np.exp(np.log(rates).mean()), standing.accuracy, "o", color=colour)
+            point = np.exp(np.log(rates).mean()), standing.accuracy
+            speed.plot(*point, "o", color=colour)
+            speed.annotate(
+                short(standing.title), point, (0, 6), textcoords="offset points", ha="center"
+            )
     ranks.set_yticks(range(len(standings)), [short(standing.title, 40) for standing in standings])
     ranks.set(title="Mean accuracy, with the spread over seeds", ylim=(len(standings) - 0.5, -0.5))
     ranks.grid(axis="y", alpha=0.3)

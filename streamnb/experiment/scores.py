@@ -38,7 +38,7 @@ def measure(
     )
     accuracy = right.mean()
 
-    def beyond(chance: float) -> float | None:
+    def beyond(chance: Any) -> float | None:
         return (accuracy - chance) / (1 - chance) if chance < 1 else None
 
     scores: dict[str, Any] = dict.fromkeys(METRICS) | {

@@ -1,6 +1,7 @@
 """When two labels from different places name the same class."""
 
 import re
+import unicodedata
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
@@ -12,7 +13,7 @@ _WHOLE = re.compile(r"(-?\d+)\.0+")
 
 def label_text(label: Any) -> str:
     """One spelling for 1, "1" and "1.0", and one for True, "true" and "TRUE"."""
-    text = text_of(label).strip()
+    text = unicodedata.normalize("NFKC", text_of(label)).strip()
     if whole := _WHOLE.fullmatch(text):
         return whole[1]
     return text.lower() if text.lower() in ("true", "false") else text

@@ -76,14 +76,16 @@ def _add_numbers(ours: BayesModel, theirs: BayesModel, classes: Array, numbers: 
     moments, overall, cells = (
         into.moments[0, 0],
         into.overall[0, 0],
-        np.ix_(classes, range(3), numbers),
+        np.ix_(classes, np.arange(3), numbers),
     )
     moments[cells] = _pooled(moments[cells], other.moments[0, 0, :k, :, :n])
     overall[:, numbers] = _pooled(overall[:, numbers], other.overall[0, 0, :, :n])
     into.bins_used[0, numbers] = other.bins_used[0, :n]
     into.bins["centre"][0, numbers] = other.bins["centre"][0, :n]
     into.bins["weight"][0, numbers] += other.bins["weight"][0, :n]
-    into.bin_counts[0][np.ix_(numbers, range(ours.bins), classes)] += other.bin_counts[0, :n, :, :k]
+    into.bin_counts[0][np.ix_(numbers, np.arange(ours.bins), classes)] += other.bin_counts[
+        0, :n, :, :k
+    ]
 
 
 def _add_values(ours: BayesModel, theirs: BayesModel, classes: Array, strings: Array) -> None:

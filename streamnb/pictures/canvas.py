@@ -55,7 +55,7 @@ def _style() -> dict[str, Any]:
         "axes.spines.right": False,
         "axes.titlesize": 10,
         "axes.titlelocation": "left",
-        "axes.prop_cycle": matplotlib.cycler(color=COLOURS),
+        "axes.prop_cycle": f"cycler(color={list(COLOURS)})",
         "legend.frameon": False,
         "figure.constrained_layout.use": True,
     }
@@ -150,7 +150,7 @@ def heat(axes: Any, shares: Any, rows: list[str], columns: list[str], texts: Any
         places = [at + 0.5 for at in range(0, len(names), step)]
         set_ticks(
             places,
-            [short(name, 16) for name in names[::step]],
+            [short(name, 20) for name in names[::step]],
             fontsize=9 if len(names) < 15 else 6.5,
         )
     if sum(min(len(name), 16) + 2 for name in columns) > 36:

@@ -11,6 +11,7 @@ from .canvas import COLOURS, Picture, bars, heat, short
 from .tree import draw_path, draw_tree
 
 _MOST_FEATURES, _MOST_CLASSES, _MOST_VALUES = 12, 45, 8
+_BACKING = {"facecolor": "white", "edgecolor": "none", "pad": 0.5}
 Facts = Mapping[str, Any]
 
 
@@ -158,6 +159,13 @@ def belief_picture(results: Sequence[str], probabilities: Sequence[float]) -> Pi
         if len(results) <= 12:
             axes.set_xticks(range(len(probabilities)), ["prior", *results])
             for at, p in enumerate(probabilities):
-                axes.annotate(f"{p:.2%}", (at, p), (0, 7), textcoords="offset points", ha="center")
+                axes.annotate(
+                    f"{p:.2%}",
+                    (at, p),
+                    (0, 7),
+                    textcoords="offset points",
+                    ha="center",
+                    bbox=_BACKING,
+                )
 
     return Picture(draw)

@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from streamnb.engine.engine import Engine
 from streamnb.errors import SettingsError, StreamNBError
@@ -29,6 +30,8 @@ class Watch:
         self._first_error: str | None = None
         self._mentioned, self._mentioned_at = 0, 0.0
         self._one_class_at = 100
+        self._spellings: dict[str, Any] = {}
+        self._labels_seen = 0
         self._drifts = engine.metrics.drift_count
         source = job.sources.get(EVENTS)
         # A file can be mended and run again. A topic or a daemon must get past whatever comes.
@@ -110,6 +113,7 @@ class Watch:
             self._one_class_at = 10 * self.engine.metrics.labelled
             self._warn_of_one_class()
         self._log_drifts()
+        self._warn_of_lookalikes()
         self.on_batch(records, seconds)
 
     def _log_drifts(self) -> None:
@@ -118,6 +122,15 @@ class Watch:
         for drift in metrics.drifts[-new:] if new else ():
             rise = f"{drift['error_before']:.1%} to {drift['error_after']:.1%}"
             log.info("Drift at event %s: the error rose from %s.", f"{drift['row']:,}", rise)
+
+    def _warn_of_lookalikes(self) -> None:
+        """`a` and `A` may well be two classes, so they are kept apart, but not in silence."""
+        labels = self.engine.metrics.labels
+        for label in labels[self._labels_seen :]:
+            first = self._spellings.setdefault(str(label).casefold().rstrip("."), label)
+            if first != label:
+                log.warning("The labels %r and %r are taken as two classes.", first, label)
+        self._labels_seen = len(labels)
 
     def one_class_warning(self) -> str | None:
         if len(classes := self.job.model.classes) != 1:

@@ -3,6 +3,7 @@
 import contextlib
 import datetime
 import re
+import unicodedata
 from typing import Any
 
 # Spellings of "missing" that no category has. `NA` is one too, except in a column of codes.
@@ -23,6 +24,7 @@ _NOT_A_NUMBER = MISSING | {
     "—",
     ".",
 }
+_SPREADSHEET_ERRORS = frozenset({"#DIV/0!", "#VALUE!", "#REF!", "#NUM!", "#NAME?", "#NULL!"})
 _BOOLEANS = {
     spelling(word): word for word in ("true", "false") for spelling in (str.title, str.upper)
 }
@@ -48,14 +50,16 @@ class Ambiguous(ValueError):
 
 
 def category(text: str, is_code: bool = False) -> str | None:
-    text = text.strip()
+    text = unicodedata.normalize("NFC", text.strip())
     if text in MISSING or (text == "NA" and not is_code):
         return None
     return _BOOLEANS.get(text, text)
 
 
 def _bare(text: str) -> str:
-    text = _DRESSING.sub("", text).replace("−", "-").removesuffix("%")
+    text = (
+        _DRESSING.sub("", unicodedata.normalize("NFKC", text)).replace("−", "-").removesuffix("%")
+    )
     return f"-{text[1:-1]}" if text.startswith("(") and text.endswith(")") else text
 
 
@@ -70,7 +74,7 @@ def decimal_mark(text: str) -> str | None:
 def number(text: str, decimal: str | None) -> float | str | None:
     """A cell of a numeric column: its number, None if it is missing, or else the word itself."""
     text = text.strip()
-    if text in _NOT_A_NUMBER:
+    if text in _NOT_A_NUMBER or text in _SPREADSHEET_ERRORS:
         return None
     if decimal != "," and _PLAIN.fullmatch(text):
         return float(text)

@@ -27,7 +27,8 @@ def delimited(events=EVENTS, cell=lambda value: value, header=NAMES, **options):
 
 
 def arff(sparse):
-    head = "% made by hand\n@RELATION r\n@attribute x numeric\n@attribute 'y' real\n@attribute colour {red, green,blue,grey}\n"
+    head = "% made by hand\n@RELATION r\n@attribute x numeric\n@attribute 'y' real\n"
+    head += "@attribute colour {red, green,blue,grey}\n"
     head += "@attribute note string\n@attribute late numeric\n@attribute label {a,b,c}\n\n@data\n"
     rows = ([repr(e[name]) if name in e else "?" for name in NAMES] for e in EVENTS)
     if sparse:
@@ -227,6 +228,16 @@ def test_repeated_names_and_spellings_of_a_label(command, here):
     (here / "a.csv").write_text("x,x,label\n1,2,1\n2,3,1.0\n3,4,0\n")
     summary = command("run", "a.csv", "--model", "nb", "--json").json
     assert (list(summary["classes"]), list(summary["column_types"])) == (["1", "0"], ["x", "x (2)"])
+
+
+def test_labels_that_only_look_alike(command, here):
+    (here / "a.csv").write_text("x,label\n１,caf\u00e9\n#DIV/0!,cafe\u0301\n3,Café\n")
+    result = command("run", "a.csv", "--model", "nb", "--json")
+    assert (list(result.json["classes"]), result.json["words_in_numeric_columns"]) == (
+        ["café", "Café"],
+        {},
+    )
+    assert "'café' and 'Café' are taken as two classes" in result.err
 
 
 @pytest.mark.parametrize("rows", [3, 3000])

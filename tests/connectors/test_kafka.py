@@ -224,6 +224,7 @@ def test_replicas_share_a_topic_and_pick_up_new_models(broker, client, topic, he
             ):  # until the group has split
                 broker.produce(f"{topic}-in", encoded([{"x": 9}] * 8), partitions=4)
                 time.sleep(0.5)
-                assert (sent := sent + 8) < 1000
+                sent += 8
+                assert sent < 1000
             until(lambda: len(scores(broker, topic)) >= sent)
     assert {record["prediction"] for record in scores(broker, topic)} == {"new"}

@@ -156,7 +156,7 @@ def test_another_sites_page_can_neither_teach_nor_read(page, daemon, here):
     other.goto((here / "other.html").as_uri())
     url = f"http://127.0.0.1:{daemon.port}"
     other.evaluate(
-        f"""fetch("{url}/learn", {{method: "POST", mode: "no-cors", body: '{{"label": "a"}}'}}).then(() => 0, () => 0)"""
+        f"""fetch("{url}/learn", {{method: "POST", mode: "no-cors", body: '{{"label": "a"}}'}}).catch(() => 0)"""
     )
     assert other.evaluate(f'fetch("{url}/status").then(() => "read", () => "refused")') == "refused"
     time.sleep(0.1)

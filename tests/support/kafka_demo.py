@@ -29,7 +29,9 @@ def main():
             accuracy = daemon.summary()["accuracy"]
             daemon.stop()
         ids = Counter(json.loads(message.value)["id"] for message in broker.read("scores"))
-    print(f"{len(events):,} events in, {ids.total():,} records out, {ids.total() - len(ids)} repeated.")
+    print(
+        f"{len(events):,} events in, {ids.total():,} records out, {ids.total() - len(ids)} repeated."
+    )
     print(f"Accuracy: {accuracy:.2%}")
 
 

@@ -9,7 +9,7 @@ from kafka import KafkaAdminClient, KafkaConsumer, TopicPartition, errors
 from streamnb_connectors.errors import ConnectorError, Outage
 
 from .options import KafkaSettings
-from .python_client import connection, last_failure
+from .python_client import connection, first_failure
 
 _MILLISECONDS = 5000
 
@@ -30,13 +30,13 @@ class Cluster:
 
     @contextlib.contextmanager
     def _explaining(self) -> Iterator[None]:
-        last_failure.error = None
+        first_failure.error = None
         try:
             yield
         except errors.AuthorizationError as error:
             raise ConnectorError(f"Kafka at {self.servers} refused permission: {error}") from error
         except (errors.KafkaError, OSError) as error:
-            cause = last_failure.error if isinstance(error, errors.KafkaTimeoutError) else None
+            cause = first_failure.error if isinstance(error, errors.KafkaTimeoutError) else None
             if isinstance(cause := cause or error, errors.SaslAuthenticationFailedError):
                 who = f"{self.settings.username!r} by {self.settings.sasl_mechanism}"
                 raise ConnectorError(

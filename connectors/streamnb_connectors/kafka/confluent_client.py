@@ -171,5 +171,5 @@ class Producer:
             self.producer.commit_transaction(_SECONDS)
 
     def close(self) -> None:
-        self.producer.purge()
+        self.producer.purge(blocking=False)
         del self.producer

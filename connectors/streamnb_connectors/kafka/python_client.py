@@ -11,31 +11,29 @@ from kafka.errors import (
     KafkaTimeoutError,
     NoOffsetForPartitionError,
     OffsetOutOfRangeError,
+    RequestTimedOutError,
 )
 
 from .options import Address, KafkaSettings
 from .seam import Fetched, Key, OffsetsGone, as_outage
 
+_TIMEOUTS = (KafkaTimeoutError, RequestTimedOutError)
 
-class _LastFailure(logging.Handler):
+
+class _FirstFailure(logging.Handler):
     """Why a connection failed shows only in the client's log, among all of its retries."""
 
     error: BaseException | None = None
 
     def emit(self, record: logging.LogRecord) -> None:
-        self.error = next(
-            (
-                a
-                for a in record.args or ()
-                if isinstance(a, BaseException) and not isinstance(a, KafkaTimeoutError)
-            ),
-            self.error,
-        )
+        for cause in record.args or ():  # the last try tends to time out, which says the least
+            if isinstance(cause, Exception) and not isinstance(cause, _TIMEOUTS):
+                self.error = self.error or cause
 
 
-last_failure = _LastFailure()
+first_failure = _FirstFailure()
 logging.getLogger("kafka").propagate = False
-logging.getLogger("kafka").addHandler(last_failure)
+logging.getLogger("kafka").addHandler(first_failure)
 
 _SECURITY = {
     "security_protocol": "security_protocol",

@@ -3,13 +3,16 @@
 import contextlib
 import importlib
 import importlib.util
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, Protocol
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Future
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from streamnb_connectors.errors import ConnectorError, Outage, SourceSettingsError
 
 from .options import KafkaSettings
 
+T = TypeVar("T")
 Key = bytes | None
 
 
@@ -68,3 +71,23 @@ def as_outage(*kinds: type[BaseException]) -> Iterator[None]:
         yield
     except kinds as error:
         raise Outage(f"Kafka: {error}") from error
+
+
+def within(seconds: float, call: Callable[[], T]) -> T:
+    """A watchdog: either client can wait for ever on a transaction that a restart has cut.
+
+    The call is then left behind, and the next producer fences it.
+    """
+    outcome: Future[T] = Future()
+
+    def work() -> None:
+        try:
+            outcome.set_result(call())
+        except Exception as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=work, daemon=True).start()
+    try:
+        return outcome.result(seconds)
+    except TimeoutError:
+        raise Outage(f"Kafka has not finished a transaction in {seconds:.0f} s") from None

@@ -14,11 +14,12 @@ from streamnb_connectors.sinks import Journal, Sink
 
 from .cluster import Cluster
 from .options import Address, KafkaSettings
-from .seam import Producer, client
+from .seam import Producer, client, within
 
 log = logging.getLogger("streamnb")
 
 _MOST_BYTES = 900_000  # in one message, under the broker's usual limit
+_MOST_SECONDS = 20.0  # for one step of a transaction
 _TRIM_EVERY_SECONDS = 600.0
 # The keys of the journal's messages. A long entry is parts and then an entry.
 ENTRY, PART, OWNER = b"entry", b"part", b"owner"
@@ -145,9 +146,10 @@ class TransactionalSink(KafkaSink, Journal):
             self.topic, 1, retention_ms="-1", retention_bytes="-1", cleanup_policy="delete"
         )
         self._check_may_take_over(cluster, token)
+        make = client(self.settings).Producer
         # This fences any older instance and ends its open transaction, so the journal holds still.
-        self._producer = client(self.settings).Producer(
-            self.address.servers, self.settings, self.job
+        self._producer = within(
+            3 * _MOST_SECONDS, lambda: make(self.address.servers, self.settings, self.job)
         )
         self._commit(OWNER, _THIS_PROCESS, {})
         _OWNED.add(self.job)
@@ -219,8 +221,8 @@ class TransactionalSink(KafkaSink, Journal):
         *parts, last = (value[at : at + _MOST_BYTES] for at in range(0, len(value), _MOST_BYTES))
         self.producer.send(self.topic, parts, [PART] * len(parts))
         self.producer.send_tracked(self.topic, last, key)
-        offset = self.producer.flush()
-        self.producer.commit(offsets)
+        offset = within(_MOST_SECONDS, self.producer.flush)
+        within(_MOST_SECONDS, lambda: self.producer.commit(offsets))
         assert offset is not None
         self._offset, self._in_transaction = offset + 1, False
 
