@@ -100,7 +100,7 @@ def http(bench: Bench) -> Iterator[Row]:
         rates = {}
         for name, body, connections, target in (
             ("one event", events[0], 16, 2),
-            ("lists of 1,000", events, 2, 5),
+            ("lists of 1,000", events, 4, 5),
         ):
             rates[name] = [
                 _requests_a_second(port, body, bench.folder, connections)

@@ -49,6 +49,12 @@ class Case:
     flags: dict[str, Any] = field(default_factory=dict)
     vowpal: bool = True  # whether it can do the work, from a file in its own format
 
+    def arguments(self) -> list[str]:
+        settings = [
+            f"--set=model.{name}={json.dumps(value)}" for name, value in self.parameters.items()
+        ]
+        return settings + [f"--{name}={value}" for name, value in self.flags.items()]
+
 
 def _categories(rows: int, values: int, columns: int = 10) -> pl.DataFrame:
     draw = np.random.default_rng(0)
@@ -176,23 +182,20 @@ def _from_files(case: Case, bench: Bench) -> Iterator[tuple[str, float]]:
         peers.write_arff(table, folder / "in.arff")
         doors.insert(6, ("arff", None))
     for source, out in doors:
-        taken = streamnb.run(
-            folder / f"in.{source}",
-            streamnb.NaiveBayes(**case.parameters),
-            out and folder / f"out.{out}",
-            **case.flags,
+        paths = folder / f"in.{source}", out and folder / f"out.{out}"
+        tries = (
+            streamnb.run(paths[0], streamnb.NaiveBayes(**case.parameters), paths[1], **case.flags)
+            for _ in range(2)
         )
-        yield f"to {out}" if out else source, taken["seconds"] / len(table)
+        yield (
+            f"to {out}" if out else source,
+            min(summary["seconds"] for summary in tries) / len(table),
+        )
 
 
 def _over_http(case: Case) -> float:
     body = case.table[: max(min(1000, 100_000 // case.table.width), 1)].to_dicts()
-    settings = [f"model.{name}={json.dumps(value)}" for name, value in case.parameters.items()]
-    flags = [
-        *(("--set", s) for s in settings),
-        *((f"--{name}", value) for name, value in case.flags.items()),
-    ]
-    with Daemon("--model", "nb", *itertools.chain(*flags)) as served:
+    with Daemon("--model", "nb", *case.arguments()) as served:
         return seconds(lambda: daemon.post(served.port, "/learn", body), 4) / len(body)
 
 
@@ -224,17 +227,10 @@ def features_by_door(bench: Bench) -> Iterator[Row]:
             times = dict(_from_files(case, bench)) | {"HTTP": _over_http(case)}
             times |= {} if "delay" in case.flags else dict(_in_memory(case))
             if rows > 100:
-                kafka.fill(broker, f"in-{number}", case.table[:200_000])
-                settings = {
-                    f"model.{key}": value for key, value in case.parameters.items()
-                } | case.flags
+                kafka.fill(broker, f"in-{number}", case.table[:100_000])
+                job = bench.folder / f"job-{number}"
                 times["Kafka"] = kafka.exactly_once(
-                    broker,
-                    f"in-{number}",
-                    bench.folder / f"job-{number}",
-                    "nb",
-                    "confluent",
-                    **settings,
+                    broker, f"in-{number}", job, "nb", "confluent", *case.arguments()
                 )
             cells = {
                 door: (from_csv if door == "csv" else river) / taken

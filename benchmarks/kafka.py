@@ -1,9 +1,11 @@
 """Kafka end to end, on a real broker that shares the machine."""
 
 import json
+import subprocess
 import threading
 import time
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import confluent_kafka
@@ -12,12 +14,11 @@ import polars as pl
 from kafka import KafkaConsumer, KafkaProducer, TopicPartition
 from river import forest, naive_bayes
 
-import streamnb
 from tests.support.broker import Broker
 from tests.support.kills import kill_kafka_job
 from tests.support.processes import Daemon
 
-from .common import Bench, Row, at_most, numeric, versus
+from .common import STREAMNB, Bench, Row, at_most, numeric, versus
 
 
 def fill(broker: Broker, topic: str, table: pl.DataFrame) -> None:
@@ -53,13 +54,25 @@ def river_loop(broker: Broker, topic: str, model: Any, rows: int) -> float:
 
 
 def exactly_once(
-    broker: Broker, topic: str, state: Any, model: str, client: str, **settings: Any
+    broker: Broker, topic: str, state: Path, model: str, client: str, *flags: Any
 ) -> float:
-    """Seconds for each event, connecting included."""
-    options = {"kafka.client": client, "kafka.job": state.name} | settings
-    summary = streamnb.run(
-        broker.url(topic), model, broker.url(f"{state.name}-scores"), state=state, settings=options
+    """Seconds for each event by the command's own clock, which takes in connecting."""
+    job = (
+        broker.url(topic),
+        "--out",
+        broker.url(f"{state.name}-scores"),
+        "--state",
+        state,
+        "--model",
+        model,
     )
+    names = ("--set", f"kafka.client={client}", "--set", f"kafka.job={state.name}")
+    done = subprocess.run(
+        [*STREAMNB, "run", *map(str, (*job, *names, *flags)), "--json"],
+        check=True,
+        capture_output=True,
+    )
+    summary = json.loads(done.stdout)
     return float(summary["seconds"] / summary["rows"])
 
 

@@ -59,8 +59,8 @@ class Batch:
     def split(self, count: int) -> tuple["Batch", "Batch"]:
         """The first `count` events, and the rest."""
         if count >= len(self):
-            middle = self.end
-        elif self.payloads is not None:  # a broker can resume at any offset
+            return self, replace(self, events=[], places=self.places[:0], faults={}, start=self.end)
+        if self.payloads is not None:  # a broker can resume at any offset
             middle = Position(int(self.places[count]))
         else:
             middle = Position(self.start.token, self.start.skip + count)

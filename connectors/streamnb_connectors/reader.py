@@ -187,7 +187,7 @@ class Reader:
         self._consume(min(used, len(self._buffer)), lines)
         # Wide tables need larger blocks, or the work per column outweighs the work per row.
         self._block_bytes = min(
-            max(_BLOCK_BYTES, 2048 * used // max(len(batch), 1)), MAX_LINE_BYTES
+            max(_BLOCK_BYTES, 30_000 * used // max(len(batch), 1)), MAX_LINE_BYTES
         )
         return batch
 

@@ -1,7 +1,7 @@
 """What a sink is handed: one record per event, held by column until a format asks for it."""
 
 import io
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -101,28 +101,36 @@ class Records:
         pl.DataFrame(columns).write_ndjson(written)
         return written.getvalue()
 
-    def table(self) -> pl.DataFrame:
-        """Fixed columns, since classes may appear at any time: `probabilities` is JSON text."""
-        shares = (
-            self._by_class().struct.json_encode() if self.names else pl.Series(["{}"] * len(self))
-        )
-        if np.isnan(self.probabilities).any():
-            texts = [_encoder.encode(r.get("probabilities", {})).decode() for r in self.dicts()]
-            shares = pl.Series(texts, dtype=pl.String)
-        columns = {"id": _as_text(self.ids)}
+    def table(self, as_text: Callable[[pl.Series], pl.Series]) -> pl.DataFrame:
+        """Fixed columns, since classes may appear at any time: `probabilities` is JSON text.
+
+        `as_text` is given each column of users' own values, which are strings or whole numbers.
+        """
+        if self.names and not np.isnan(self.probabilities).any():
+            shares = self._by_class().struct.json_encode()
+        else:
+            texts = [
+                _encoder.encode(r["probabilities"]) if "probabilities" in r else None
+                for r in self.dicts()
+            ]
+            shares = pl.Series(texts, dtype=pl.Binary).cast(pl.String)
+        columns = {"id": as_text(_as_column(self.ids))}
         if self.keys is not None:
-            columns["key"] = _as_text(self.keys)
-        columns["prediction"] = pl.Series([*self.names, None], dtype=pl.String).gather(self.chosen)
+            columns["key"] = as_text(_as_column(self.keys))
+        columns["prediction"] = as_text(pl.Series([*self.names, None], dtype=pl.String)).gather(
+            self.chosen
+        )
         columns |= {"probability": self._probability(), "probabilities": shares}
-        for name in "error", "raw":
-            columns[name] = pl.repeat(None, len(self), dtype=pl.String, eager=True)
-        if self.refusals:
-            at, refusals = sorted(self.refusals), [self.refusals[i] for i in sorted(self.refusals)]
-            columns["error"].scatter(at, [refusal.error for refusal in refusals])
-            columns["raw"].scatter(
-                at, pl.Series([r.details.get("raw") for r in refusals], dtype=pl.String)
+        at = sorted(self.refusals)
+        errors = {
+            "error": [self.refusals[i].error for i in at],
+            "raw": [self.refusals[i].details.get("raw") for i in at],
+        }
+        for name, values in errors.items():
+            column = pl.repeat(None, len(self), dtype=pl.String, eager=True)
+            columns[name] = (
+                column.scatter(at, as_text(pl.Series(values, dtype=pl.String))) if at else column
             )
-            columns["probabilities"].scatter(at, None)
         return pl.DataFrame(columns)
 
     def _by_class(self) -> pl.Series:
@@ -149,7 +157,7 @@ def _one_type(values: pl.Series | Array | list[Any]) -> pl.Series | None:
     return None
 
 
-def _as_text(values: pl.Series | Array | list[Any]) -> pl.Series:
+def _as_column(values: pl.Series | Array | list[Any]) -> pl.Series:
     column = _one_type(values)
     if column is None:
         texts = (
@@ -157,4 +165,4 @@ def _as_text(values: pl.Series | Array | list[Any]) -> pl.Series:
             for v in values
         )
         column = pl.Series(list(texts))
-    return column.cast(pl.String)
+    return column if column.dtype.is_integer() else column.cast(pl.String)

@@ -1,11 +1,13 @@
 """Where records go: a file, standard output, or a user's own function."""
 
 import abc
+import contextlib
 import gzip
 import io
 import os
 import sys
 from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import IO, Any
 
@@ -74,20 +76,17 @@ class Callback(Sink):
             self.take(record)
 
 
-def spreadsheet_safe(table: pl.DataFrame, columns: Any = pl.String) -> pl.DataFrame:
+def spreadsheet_safe(column: pl.Series) -> pl.Series:
     """With a `'` before any text that a spreadsheet would run."""
-    text = pl.col(columns)
-    unsafe = text.str.contains(_FORMULA) & ~text.str.contains(_NUMBER)
-    return table.with_columns(pl.when(unsafe).then(text.str.replace("^", "'")).otherwise(text))
+    if column.dtype != pl.String or not (formulas := column.str.contains(_FORMULA)).any():
+        return column
+    return column.str.replace("^", "'").zip_with(formulas & ~column.str.contains(_NUMBER), column)
 
 
 def _render(records: Records, form: str, header: bool) -> bytes:
     if form == "jsonl":
         return records.json_lines()
-    written, table = (
-        io.BytesIO(),
-        spreadsheet_safe(records.table(), "^(id|key|prediction|error|raw)$"),
-    )
+    written, table = io.BytesIO(), records.table(spreadsheet_safe)
     table.write_csv(written, include_header=header, separator="\t" if form == "tsv" else ",")
     return written.getvalue()
 
@@ -167,16 +166,54 @@ class ParquetFile(Sink):
     def write(self, records: Records) -> None:
         import pyarrow.parquet as pq  # slow to import
 
-        table = records.table().to_arrow()
+        table = records.table(lambda column: column.cast(pl.String)).to_arrow()
         if self._writer is None:
             self._writer = pq.ParquetWriter(
-                self.path, table.schema, use_dictionary=["prediction"], write_statistics=False
+                self.path,
+                table.schema,
+                compression="lz4",
+                use_dictionary=False,
+                write_statistics=False,
             )
         self._writer.write_table(table)
 
     def close(self) -> None:
         if self._writer is not None:
             self._writer.close()
+
+
+class WriteBehind(Sink):
+    """Writes on a second thread, one batch behind, so that formatting overlaps learning."""
+
+    def __init__(self, inner: Sink) -> None:
+        self.inner, self.resumable = inner, inner.resumable
+        self._thread = ThreadPoolExecutor(1)
+        self._writing: Future[None] | None = None
+
+    def _caught_up(self) -> Sink:
+        writing, self._writing = self._writing, None
+        if writing is not None:
+            writing.result()
+        return self.inner
+
+    def open(self, token: Any) -> None:
+        self.inner.open(token)
+
+    def write(self, records: Records) -> None:
+        self._writing = self._thread.submit(self._caught_up().write, records)
+
+    def token(self) -> Any:
+        return self._caught_up().token()
+
+    def holds(self, token: Any) -> bool:
+        return self.inner.holds(token)
+
+    def sync(self) -> None:
+        self._caught_up().sync()
+
+    def close(self) -> None:
+        with contextlib.closing(self.inner), self._thread:
+            self._caught_up()
 
 
 def file_sink(target: str, form: str | None) -> Sink:

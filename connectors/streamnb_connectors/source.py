@@ -10,6 +10,8 @@ from typing import Any
 
 from .batch import Batch
 
+SAMPLE_ROWS = 1000  # the first rows, which settle the columns' types
+
 
 class Status(enum.Enum):
     BEHIND = "behind"  # more events are known to be coming
@@ -74,13 +76,17 @@ class Prefetching(Source):
 
     def open(self, tokens: Mapping[str, Any]) -> None:
         self._queue: queue.Queue[Batch | BaseException | None] = queue.Queue(2)
+        self._handed_out, self._go_on = 0, threading.Event()
         self._closed, self._ended, self._heard = False, False, time.monotonic()
         threading.Thread(target=self._read, args=(tokens.get(""),), daemon=True).start()
 
     def _read(self, token: Any) -> None:
         try:
+            read = 0
             for batch in self.batches(token):
                 self._queue.put(batch)
+                if (read := read + len(batch)) >= SAMPLE_ROWS:
+                    self._go_on.wait()  # by the next poll, `numeric` is known
                 if self._closed:
                     return
             self._queue.put(None)
@@ -88,6 +94,8 @@ class Prefetching(Source):
             self._queue.put(error)
 
     def poll(self, held: Mapping[str, int]) -> list[Batch]:
+        if self._handed_out >= SAMPLE_ROWS:
+            self._go_on.set()
         if held or self._ended:
             return []
         try:
@@ -97,6 +105,7 @@ class Prefetching(Source):
         if isinstance(item, BaseException):
             raise item
         self._ended, self._heard = item is None, time.monotonic()
+        self._handed_out += len(item or ())
         return [] if item is None else [item]
 
     def lanes(self) -> dict[str, Status]:
@@ -105,5 +114,6 @@ class Prefetching(Source):
 
     def close(self) -> None:
         self._closed = True
+        self._go_on.set()
         while not self._queue.empty():
             self._queue.get_nowait()

@@ -1,5 +1,6 @@
 """The HTTP interface."""
 
+import contextlib
 import time
 from collections.abc import Awaitable, Callable
 from importlib import resources
@@ -107,11 +108,10 @@ def _records(runner: Runner, values: list[Any], learns: bool, explains: bool) ->
     if explains and len(values) > MAX_EXPLAINED_EVENTS:
         raise HTTPException(413, f"at most {MAX_EXPLAINED_EVENTS} events are explained at once")
     batch = batch_of(list(map(as_event, values)), range(len(values)))
-    with runner.scoring:
+    with runner.scoring if explains else contextlib.nullcontext():
         explanations = engine.scorer.explain(batch) if explains else []
-        if not learns and (engine.join is None or not any(schema.has(batch, "id"))):
-            answers = engine.scorer.score(batch).dicts()
-            return _explained(answers, explanations)
+    if not learns and (engine.join is None or not any(schema.has(batch, "id"))):
+        return _explained(engine.scorer.score(batch, runner.scoring).dicts(), explanations)
     if not learns:
         batch.events = schema.without_labels(batch)
     elif not engine.model.learns_unlabelled:

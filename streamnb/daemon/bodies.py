@@ -33,9 +33,13 @@ async def read_events(request: Request) -> dict[str, Any] | list[Any]:
     events = value if isinstance(value, list) else [value]
     if len(events) > MAX_BODY_EVENTS:
         raise HTTPException(413, f"the list is over the limit of {MAX_BODY_EVENTS:,} events")
-    if body.count(b"{") + body.count(b"[") > MAX_NESTING and _depth(events) > MAX_NESTING:
+    brackets = body.count(b"{") + body.count(b"[") - (events is value)
+    flat = brackets == len(events) and set(map(type, events)) == {dict}
+    if flat and len(events) * len(set().union(*events)) <= MAX_CELLS:
+        return value
+    if _depth(events) > MAX_NESTING:
         raise HTTPException(400, f"the body is nested over the limit of {MAX_NESTING} levels")
-    if len(events) > 1 and not fits_one_table(events):
+    if not fits_one_table(events):
         raise HTTPException(413, f"events x columns is over the limit of {MAX_CELLS:,}")
     return value
 

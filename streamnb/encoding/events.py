@@ -1,11 +1,13 @@
 """Python values and dicts as features."""
 
+import contextlib
 import datetime
 import decimal
 import math
 import numbers
 from collections.abc import Collection, Mapping, Sequence
 from itertools import chain
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -104,9 +106,12 @@ def _scalar(name: str, value: Any) -> float | int | str:
 
 def transpose(events: Sequence[Mapping[Any, Any]]) -> dict[str, list[Any]]:
     """Events by column, with None where one lacks it."""
-    names = dict.fromkeys(events[0] if events else ())
-    if len(events) > 1 and len(set().union(*events)) > len(names):
-        names = dict.fromkeys(chain.from_iterable(events))
+    first = list(events[0] if events else ())
+    if len(first) > 1 and set(map(len, events)) == {len(first)}:
+        with contextlib.suppress(KeyError):  # the usual case, where all have the same keys
+            columns = zip(*map(itemgetter(*first), events), strict=True)
+            return dict(zip(map(str, first), map(list, columns), strict=True))
+    names = dict.fromkeys(chain.from_iterable(events))
     return {str(name): [event.get(name) for event in events] for name in names}
 
 

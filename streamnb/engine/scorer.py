@@ -1,5 +1,6 @@
 """Scores events that are no part of the stream. Nothing changes."""
 
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -15,23 +16,27 @@ from streamnb_connectors.records import Records
 from .classes import Classes
 from .refusals import describe_refusals
 
+_NO_LOCK = nullcontext()
+
 
 class Scorer:
     def __init__(self, schema: Schema, classes: Classes) -> None:
         self.schema, self.classes, self.model = schema, classes, schema.model
 
-    def score(self, batch: Batch) -> Records:
+    def score(self, batch: Batch, lock: AbstractContextManager[Any] = _NO_LOCK) -> Records:
+        """`lock` is held only around the model, so that reading overlaps another batch's scoring."""
         messages, model = self.schema.read(batch, keep=False), self.model
         refused = np.zeros(len(batch), bool)
         errors = model.refusals(messages.rows, refused, None) | messages.errors
         refused[list(errors)] = True
         steps = make_steps(SCORE, np.flatnonzero(~refused))
-        probabilities = model.run_steps(messages.rows, steps, (), len(batch))
-        errors |= model.failures(steps, probabilities)
-        chosen = model.choose(probabilities, self.classes.labels)
-        return self.classes.records(
-            messages, 0, probabilities, chosen, describe_refusals(errors, [batch], None)
-        )
+        with lock:
+            probabilities = model.run_steps(messages.rows, steps, (), len(batch))
+            errors |= model.failures(steps, probabilities)
+            chosen = model.choose(probabilities, self.classes.labels)
+            return self.classes.records(
+                messages, 0, probabilities, chosen, describe_refusals(errors, [batch], None)
+            )
 
     def score_plain(self, event: dict[str, Any]) -> dict[str, Any] | None:
         """The record that `score` would give, many times sooner. None if the event needs `score`."""

@@ -154,6 +154,6 @@ def _write(
     ]
     curves = pl.DataFrame(points, _RUN | {"row": pl.Int64} | _METRICS)
     for name, frame in {"results.csv": table, "curves.csv": curves}.items():
-        spreadsheet_safe(frame).write_csv(out / name)
+        pl.DataFrame(list(map(spreadsheet_safe, frame))).write_csv(out / name)
     (out / "settings.json").write_text(json.dumps(record, indent=2, default=str))
     (out / "report.html").write_text(report(results, streams, record), "utf-8")

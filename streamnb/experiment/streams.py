@@ -19,9 +19,8 @@ from streamnb.metrics import Metrics
 from streamnb.runner.feed import EVENTS, Feed
 from streamnb.runner.job import make_source
 from streamnb.schema.schema import Schema
-from streamnb.schema.types import SAMPLE_ROWS
 from streamnb_connectors.iterables import Events, river_data_set
-from streamnb_connectors.source import Source
+from streamnb_connectors.source import SAMPLE_ROWS, Source
 
 from .generators import generate
 

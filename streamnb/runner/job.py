@@ -154,6 +154,8 @@ def make_job(
         raise SettingsError(
             "a Parquet file is only whole once it is closed; with --state or serve, write .jsonl or .csv"
         )
+    if isinstance(sink, sinks.TextFile | sinks.ParquetFile) and not follows:
+        sink = sinks.WriteBehind(sink)
     if settings.kafka.dead_letters and not (settings.output.path or "").startswith("kafka://"):
         from .brokers import with_dead_letters
 

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from streamnb.config import Settings
 from streamnb.engine.engine import Engine
 from streamnb.schema.schema import Schema
-from streamnb.schema.types import SAMPLE_ROWS
 from streamnb_connectors.batch import Batch
 from streamnb_connectors.files import expand
+from streamnb_connectors.source import SAMPLE_ROWS
 
 from .feed import EVENTS, Feed
 from .job import make_job, make_model, make_source

@@ -11,9 +11,9 @@ from streamnb.engine.engine import Engine, Part
 from streamnb.engine.ledger import Ledger
 from streamnb.errors import StreamNBError
 from streamnb.limits import MAX_CELLS
-from streamnb.schema.types import SAMPLE_ROWS
 from streamnb_connectors.batch import Batch
 from streamnb_connectors.records import Records
+from streamnb_connectors.source import SAMPLE_ROWS
 
 from .binding import job_name
 from .feed import EVENTS, Feed, Take
@@ -106,7 +106,7 @@ class Runner:
         """Work until the sources end or `stopping` is set. Returns the summary."""
         progress(self)
         while not self.stopping.is_set() and (self.job.follows or not self.feed.has_ended()):
-            if not self._step():
+            if not self._step() and self.job.follows:  # other sources wait in their polls
                 self.stopping.wait(_IDLE_SECONDS)
             progress(self)
         with self.committing:
@@ -118,6 +118,8 @@ class Runner:
                 self.engine.finish()  # after the checkpoint: if the source grows, they are still held
             self.watch.check_end(stopped)
             self._open_sink()
+            if self.sink:
+                self.sink.token()  # waits for the last write, and raises if that failed
             if "save" in self.settings.model:
                 self.job.model.save(self.settings.model["save"])
             return self.summary()

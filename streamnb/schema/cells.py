@@ -28,6 +28,7 @@ _SPREADSHEET_ERRORS = frozenset({"#DIV/0!", "#VALUE!", "#REF!", "#NUM!", "#NAME?
 _BOOLEANS = {
     spelling(word): word for word in ("true", "false") for spelling in (str.title, str.upper)
 }
+RESPELLED = sorted({*MISSING, "NA", *_BOOLEANS})  # all the plain ASCII that `category` changes
 
 _DRESSING = re.compile(r"[$€£¥\s'’]")  # currency signs, and marks between thousands
 _PLAIN = re.compile(

@@ -1,10 +1,12 @@
 """Turns a batch's feature columns into `Rows`, each by its settled type."""
 
+import contextlib
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from streamnb.encoding.events import PLAIN, encode_lists, flatten, text_of, transpose
@@ -24,6 +26,7 @@ class FeatureReader:
     type_of: Callable[[str, Iterable[Any]], str | None]
     as_strings: Callable[[], frozenset[str]]
     wanted: Callable[[str], bool]
+    numeric: frozenset[str]  # wanted columns that are settled as plain numbers
     decimal: str | None
     day_first: bool | None
     errors: dict[int, str] = field(default_factory=dict)
@@ -115,8 +118,16 @@ class FeatureReader:
         return [part for part in parts if wanted(part.name)]
 
     def from_table(self, table: pl.DataFrame) -> Rows:
+        # Wide tables are mostly numbers, which are taken in one step and not column by column.
+        known = {name: dtype for name, dtype in table.schema.items() if name in self.numeric}
+        texts = [name for name, dtype in known.items() if dtype == pl.String]
+        with contextlib.suppress(pl.exceptions.InvalidOperationError):  # else some are not plain
+            table = table.cast(dict.fromkeys(texts, pl.Float64)) if texts else table
+        floats = [
+            name for name, dtype in table.schema.items() if name in known and dtype == pl.Float64
+        ]
         columns: list[pl.Series] = []
-        for column in self.flat_series(table):
+        for column in self.flat_series(table.drop(floats)):
             kind = self.type_of(column.name, column)
             if kind is None:
                 continue
@@ -131,10 +142,19 @@ class FeatureReader:
             elif kind == "time":
                 columns += self._times(column)
             else:
-                meanings = self._read(column.name, kind, column.unique().drop_nulls().to_list())
+                values = column.unique()
+                odd = values.filter(
+                    values.is_in(cells.RESPELLED) | values.str.contains(r"^ | $|[^ -~]")
+                )
+                meanings = self._read(column.name, kind, odd.to_list())
                 changes = {text: meaning for text, meaning in meanings.items() if meaning != text}
                 columns.append(column.replace(changes) if changes else column)
-        return encode_columns(columns, table.height, ())
+        rows = encode_columns(columns, table.height, ())
+        if floats:
+            numbers = table.select(floats).to_numpy()
+            rows.numbers = np.hstack([numbers, rows.numbers]) if rows.number_names else numbers
+            rows.number_names = floats + rows.number_names
+        return rows
 
     def _numbers(self, column: pl.Series) -> list[pl.Series]:
         """Polars reads the plain numbers. The others, and any words, are read one by one."""

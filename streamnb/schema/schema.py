@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -49,6 +50,7 @@ class Schema:
         self.words_in_numbers: Counter[str] = Counter()
         self.settled = self.saw_label = False
         self.first_columns: list[str] = []
+        self.numeric: frozenset[str] = frozenset()
         self._unwanted = frozenset({*self.roles.values(), *given.ignore})
         for name, kind in given.types.items():
             self._declare(name, kind)
@@ -62,14 +64,11 @@ class Schema:
         if kind == "text":
             self.model.treat_as_text(name)
 
-    @property
-    def numeric(self) -> frozenset[str]:
+    def _find_numeric(self) -> None:
         """The columns that a source may parse as plain numbers."""
-        if self.decimal == "," or not self.settled:
-            return frozenset()
         wanted = self._reader(False, keep=False).wanted
         numbers = (name for name, kind in self.types.items() if kind == "number" and wanted(name))
-        return frozenset(numbers) - self.model.as_strings
+        self.numeric = frozenset(() if self.decimal == "," else numbers) - self.model.as_strings
 
     # Settling.
 
@@ -84,10 +83,10 @@ class Schema:
         if label in ends and self.first_columns and match(label, self.first_columns) is None:
             self.roles["label"] = self.first_columns[ends[label]]
         reader, values = self._reader(False, keep=False), defaultdict[str, list[Any]](list)
-        for batch in sample:
+        for batch in _joined(sample):
             self.saw_label |= self._role(batch, "label") is not None
             if isinstance(batch.events, pl.DataFrame):
-                columns = [(c.name, c.to_list()) for c in reader.flat_series(batch.events)]
+                columns = types.telling_values(reader.flat_series(batch.events))
             else:
                 columns = list(reader.flat_lists(transpose(batch.events)))
             for name, some in columns:
@@ -105,6 +104,7 @@ class Schema:
             self._check_names([*self.first_columns, *values], sample[0])
         self._settle_spelling(values, sample)
         self.settled = True
+        self._find_numeric()
 
     def labels_in(self, batches: Sequence[Batch]) -> list[Any]:
         columns = (self._role(batch, "label") for batch in batches)
@@ -213,7 +213,12 @@ class Schema:
             return kind
 
         return FeatureReader(
-            type_of, lambda: self.model.as_strings, wanted, self.decimal, self.day_first
+            type_of,
+            lambda: self.model.as_strings,
+            wanted,
+            self.numeric,
+            self.decimal,
+            self.day_first,
         )
 
     def _role(self, batch: Batch, role: str) -> Column | None:
@@ -374,8 +379,20 @@ class Schema:
     def restore(self, header: Mapping[str, Any]) -> None:
         vars(self).update({name: header[name] for name in self._KEPT})
         self.words_in_numbers = Counter(header["words_in_numbers"])
+        if self.settled:
+            self._find_numeric()
 
 
 def _splits(name: str) -> list[tuple[str, list[str]]]:
     head, *rest = name.split(".")
     return [(name, []), (head, rest)] if rest else [(name, [])]
+
+
+def _joined(sample: Sequence[Batch]) -> Sequence[Batch]:
+    """Tables as one, so that how the first rows were cut up cannot matter."""
+    tables = [batch.events for batch in sample if isinstance(batch.events, pl.DataFrame)]
+    if len(tables) < max(len(sample), 2) or any(
+        table.schema != tables[0].schema for table in tables
+    ):
+        return sample
+    return [replace(sample[0], events=pl.concat(tables))]

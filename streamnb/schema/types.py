@@ -3,14 +3,35 @@
 import datetime
 import re
 from collections.abc import Iterable, Sequence
+from itertools import compress, islice
 from typing import Any
+
+import polars as pl
 
 from . import cells
 
-SAMPLE_ROWS = 1000
 _NOT_A_QUANTITY = re.compile(r"0\d+|\d{16,}")  # a postcode, or an id too long for a float
+_PLAIN_QUANTITY = r"^(-?(0|[1-9][0-9]{0,14})(\.[0-9]+)?)?$"
 _UNSPACED = re.compile(r"[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff]")
 _COUNTRY_CODE = re.compile(r"[A-Z]{2}")
+
+
+def telling_values(columns: list[pl.Series]) -> list[tuple[str, list[Any]]]:
+    """Each column's values. Where all are plain numbers, a few stand for them."""
+    plain = {column.name for column in columns if column.dtype.is_numeric()}
+    if strings := {column.name: column for column in columns if column.dtype == pl.String}:
+        cells_ = pl.concat([column.alias("") for column in strings.values()]).fill_null("")
+        is_plain = cells_.str.contains(_PLAIN_QUANTITY).to_numpy().reshape(len(strings), -1)
+        plain = plain - strings.keys() | set(compress(strings, is_plain.all(axis=1)))
+    return [(c.name, _few(c) if c.name in plain else c.to_list()) for c in columns]
+
+
+def _few(column: pl.Series) -> list[Any]:
+    return list(
+        islice(
+            (value for value in column.to_list() if value not in ("", None) and value == value), 20
+        )
+    )
 
 
 def type_of(values: Sequence[Any], untyped: bool) -> str | None:

@@ -4,7 +4,9 @@ Given a schema, polars drops other keys and turns numbers into strings without a
 result is only used if it accounts for every colon and quote in the text.
 """
 
+import io
 import re
+from itertools import islice
 from typing import Any
 
 import msgspec
@@ -56,7 +58,7 @@ def read_table(lines: bytes | list[bytes], numeric: frozenset[str]) -> pl.DataFr
 def _kinds(block: bytes, numeric: frozenset[str]) -> dict[str, Any]:
     """Each column's type, by the first events. Empty if they are not flat and plain."""
     kinds: dict[str, Any] = {}
-    for line in block.split(b"\n", _EVENTS_LOOKED_AT)[:-1]:
+    for line in islice(io.BytesIO(block), _EVENTS_LOOKED_AT):
         try:
             event = msgspec.json.decode(line, type=dict[str, float | int | str | bool | None])
         except (ValueError, RecursionError):

@@ -2,6 +2,8 @@
 
 import contextlib
 import logging
+import random
+import time
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -155,10 +157,13 @@ class Producer:
     def send(
         self, topic: str, values: Sequence[bytes | None], keys: Sequence[Key], headers: Any = None
     ) -> None:
-        send = self.producer.send
+        send, now = self.producer.send, int(1000 * time.time())
         with as_outage(KafkaError):
+            # Placing a message is a good part of sending it, so those without keys go together.
+            shared = random.choice(sorted(self.producer.partitions_for(topic)))
             self._futures += [
-                send(topic, value, key, headers) for value, key in zip(values, keys, strict=True)
+                send(topic, value, key, headers, shared if key is None else None, now)
+                for value, key in zip(values, keys, strict=True)
             ]
 
     def send_tracked(self, topic: str, value: bytes, key: bytes) -> None:
