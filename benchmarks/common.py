@@ -73,6 +73,7 @@ class Usage(NamedTuple):
 def process(*command: Any, repeat: int = 1, **environment: str) -> Usage:
     """A whole process's best wall time, and its peak memory."""
     best, peak = np.inf, 0.0
+    os.sync()  # or writing the inputs back to disk would be timed too
     for _ in range(repeat):
         started = time.perf_counter()
         child = subprocess.Popen(

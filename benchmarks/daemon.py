@@ -3,6 +3,7 @@
 import contextlib
 import json
 import re
+import selectors
 import socket
 import subprocess
 import sys
@@ -73,21 +74,25 @@ def _requests_a_second(port: int, body: Any, folder: Path, connections: int) -> 
 
 
 def _p99_at_rate(port: int, event: Any, rate: float) -> float:
-    """Requests are sent on schedule, answered or not, and timed from when they were due."""
+    """Requests go out on schedule over 64 connections, and are timed from when they were due."""
     body = json.dumps(event)
     request = f"POST /predict HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(body)}\r\n\r\n{body}".encode()
     count, sent, latencies = int(5 * rate), 0, []
-    with socket.create_connection(("127.0.0.1", port)) as connection:
-        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        started, rest = time.perf_counter(), b""
+    with contextlib.ExitStack() as stack, selectors.DefaultSelector() as answers:
+        idle = [
+            stack.enter_context(socket.create_connection(("127.0.0.1", port))) for _ in range(64)
+        ]
+        for connection in idle:
+            answers.register(connection, selectors.EVENT_READ)
+        started, due = time.perf_counter(), {}
         while len(latencies) < count:
-            due = min(int((time.perf_counter() - started) * rate) + 1, count)
-            connection.sendall(request * (due - sent))
-            sent = due
-            with contextlib.suppress(BlockingIOError):
-                *answers, rest = (rest + connection.recv(1 << 16, socket.MSG_DONTWAIT)).split(b"}}")
-                for _ in answers:
-                    latencies.append(time.perf_counter() - started - len(latencies) / rate)
+            while idle and sent < count and started + sent / rate <= time.perf_counter():
+                due[connection := idle.pop()], sent = started + sent / rate, sent + 1
+                connection.sendall(request)
+            for key, _ in answers.select(0):
+                if key.fileobj.recv(1 << 16).endswith(b"}}"):
+                    latencies.append(time.perf_counter() - due[key.fileobj])
+                    idle.append(key.fileobj)
     return float(np.quantile(latencies, 0.99))
 
 

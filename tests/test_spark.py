@@ -13,6 +13,7 @@ import streamnb
 from conftest import need
 from tests.support.broker import missing_tool
 from tests.support.streams import labelled, mixed, trained
+from tests.test_docs import ROOT, blocks
 
 pytestmark = pytest.mark.xdist_group("spark")
 SCHEMA = "id long, t long, sensor string, x double, y double, colour string, label string"
@@ -133,3 +134,9 @@ def test_without_the_extra():
         "pip install '.[spark]'"
         in subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stderr
     )
+
+
+def test_the_example_in_the_docs(frame, here):
+    (example,) = blocks(ROOT / "docs/scaling.md", "python")
+    exec(example, names := {"history": frame})
+    assert names["scored"].filter("prediction = label").count() > 3600

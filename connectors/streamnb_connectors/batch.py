@@ -56,6 +56,12 @@ class Batch:
     def __len__(self) -> int:
         return len(self.places)
 
+    @property
+    def has_all_columns(self) -> bool:
+        """True of a real table. JSON events that were read as one may bring more later."""
+        from_json = self.payloads is not None or (self.lines is not None and not self.untyped)
+        return isinstance(self.events, pl.DataFrame) and not from_json
+
     def split(self, count: int) -> tuple["Batch", "Batch"]:
         """The first `count` events, and the rest."""
         if count >= len(self):

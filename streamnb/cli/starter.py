@@ -5,7 +5,8 @@ from typing import Any
 
 from streamnb.config import Settings
 from streamnb.runner.preview import preview
-from streamnb.schema.schema import match
+from streamnb.schema.roles import match
+from streamnb.schema.settling import missing_label
 
 from .messages import printable
 
@@ -34,8 +35,8 @@ def starter_config(settings: Settings) -> str:
     given.id = given.id or match("id", columns)
     schema, sample = preview(settings)
     if not schema.saw_label:
-        raise schema.missing_label()
-    classes = list(dict.fromkeys(map(str, schema.labels_in(sample))))
+        raise missing_label(schema)
+    classes = list(dict.fromkeys(map(str, schema.roles.given(sample, "label"))))
     shown = printable(", ".join(name[:30] for name in classes[:5])) + (
         ", ..." if len(classes) > 5 else ""
     )

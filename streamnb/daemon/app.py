@@ -14,7 +14,9 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
+from starlette.types import ASGIApp, Receive, Scope, Send
 
+from streamnb.encoding.events import is_missing
 from streamnb.errors import FAILURES
 from streamnb.limits import MAX_EXPLAINED_EVENTS
 from streamnb.runner.runner import Runner
@@ -44,7 +46,7 @@ def _asset(name: str, media_type: str) -> Callable[[Request], Awaitable[Response
     return serve
 
 
-def make_app(monitor: Monitor) -> Starlette:
+def make_app(monitor: Monitor) -> ASGIApp:
     async def answer(request: Request) -> Response:
         started, learns = time.perf_counter(), request.scope["path"] == "/learn"
         body, runner = await read_events(request), monitor.runner
@@ -97,7 +99,20 @@ def make_app(monitor: Monitor) -> Starlette:
         Route("/dashboard.js", _asset("dashboard.js", "text/javascript")),
         Route("/dashboard.css", _asset("dashboard.css", "text/css")),
     ]
-    return Starlette(routes=routes, exception_handlers={HTTPException: refuse})
+    app = Starlette(routes=routes, exception_handlers={HTTPException: refuse})
+
+    async def shortcut(scope: Scope, receive: Receive, send: Send) -> None:
+        """Starlette's layers take longer than scoring an event, so `/predict` goes round them."""
+        if scope["path"] != "/predict" or scope["method"] != "POST":
+            return await app(scope, receive, send)
+        request = Request(scope, receive)
+        try:
+            response = await answer(request)
+        except HTTPException as error:
+            response = await refuse(request, error)
+        await response(scope, receive, send)
+
+    return shortcut
 
 
 def _records(runner: Runner, values: list[Any], learns: bool, explains: bool) -> list[Any]:
@@ -110,12 +125,14 @@ def _records(runner: Runner, values: list[Any], learns: bool, explains: bool) ->
     batch = batch_of(list(map(as_event, values)), range(len(values)))
     with runner.scoring if explains else contextlib.nullcontext():
         explanations = engine.scorer.explain(batch) if explains else []
-    if not learns and (engine.join is None or not any(schema.has(batch, "id"))):
+    if not learns and (engine.join is None or not schema.roles.given([batch], "id")):
         return _explained(engine.scorer.score(batch, runner.scoring).dicts(), explanations)
     if not learns:
-        batch.events = schema.without_labels(batch)
+        batch.events = schema.roles.without_labels(batch)
     elif not engine.model.learns_unlabelled:
-        lacking = (at for at, has in enumerate(schema.has(batch, "label")) if not has)
+        lacking = (
+            at for at, label in enumerate(schema.roles.cells(batch, "label")) if is_missing(label)
+        )
         batch.faults = (
             dict.fromkeys(lacking, f"{schema.roles['label']!r} is missing") | batch.faults
         )
@@ -124,7 +141,7 @@ def _records(runner: Runner, values: list[Any], learns: bool, explains: bool) ->
     except FAILURES as error:
         raise HTTPException(503, f"nothing was acknowledged: {error}") from None
     given = dict(zip(records.places(), records.dicts(), strict=True))
-    ids = schema.values(batch, "id")
+    ids = schema.roles.cells(batch, "id")
     answers = [given.get(at) or {"id": ids[at], "accepted": True} for at in range(len(values))]
     return _explained(answers, explanations)
 

@@ -1,5 +1,6 @@
 """Starts the HTTP server on a second thread, and runs the job on this one."""
 
+import gc
 import logging
 import os
 import socket
@@ -39,6 +40,7 @@ def serve(settings: Settings, stopping: threading.Event) -> dict[str, Any] | Non
         "access_log": False,
         "lifespan": "off",
         "proxy_headers": False,
+        "server_header": False,
     }
     server = uvicorn.Server(uvicorn.Config(app, ws="none", timeout_graceful_shutdown=3, **options))
     thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
@@ -48,6 +50,7 @@ def serve(settings: Settings, stopping: threading.Event) -> dict[str, Any] | Non
             runner.engine.scorer.warm_up()
             monitor.attach(runner)
         if thread.ident is None:
+            gc.freeze()  # a full collection of all that was imported would hold requests up
             thread.start()
             host, port = listener.getsockname()[:2]
             log.info("Listening on http://%s:%d/", f"[{host}]" if ":" in host else host, port)

@@ -73,6 +73,8 @@ class Engine:
     def process(self, parts: Sequence[Part], order: Array | None, clock: float) -> Records:
         """Score and learn. `order` interleaves several parts; `clock` is when they were taken."""
         messages, join = self.schema.read_merged(parts, order), self.join
+        if not (self.learns or self.schema.saw_label or self.settings.labels.source):
+            join = None  # bulk scoring by id has no labels to wait for
         if join or self._delays_by_time:
             self.intake.advance_time(messages, clock)
         self.intake.limit_columns(messages)
@@ -102,6 +104,7 @@ class Engine:
 
     def replace_model(self, model: Model) -> None:
         self.model.become(model)
+        self.schema.refresh()
         self.classes.refresh(always=True)
 
     def _join(

@@ -161,10 +161,13 @@ class Classifier(Model, base.Classifier):
         learned = (*self._model.numbers, *self._model.strings)
         return super().reads(column) or any(f"{name}.".startswith(f"{column}.") for name in learned)
 
+    @property
+    def text_columns(self) -> frozenset[str]:
+        return self._model.text
+
     def treat_as_text(self, column: str) -> None:
         """Declare a column that has not been learned yet to be free text."""
         if column not in self._model.strings and column not in self.as_strings:
-            self.text = [*self.text, column]
             self._model.text |= {column}
             self.as_strings |= {column}
             self._single = None

@@ -96,6 +96,11 @@ class Model(abc.ABC):
         """Whether this column, or anything inside it, can matter to a prediction."""
         return column in self.as_strings
 
+    @property
+    def text_columns(self) -> frozenset[str]:
+        """Those that were declared as text, and those that a run has found to be."""
+        return frozenset()
+
     def treat_as_text(self, column: str) -> None:  # noqa: B027 (only classifiers read text)
         """Declare a column that has not been learned yet to be free text."""
 
@@ -150,7 +155,7 @@ class Model(abc.ABC):
             for name, value in self.parameters().items()
         }
         header = {"kind": self.kind, "parameters": settings, "column_types": self.column_types}
-        return header | {"state": state}, arrays
+        return header | {"text_columns": sorted(self.text_columns), "state": state}, arrays
 
     @classmethod
     def restore(cls, header: Mapping[str, Any], arrays: Mapping[str, Array]) -> Self:
@@ -159,6 +164,8 @@ class Model(abc.ABC):
             for name, value in header["parameters"].items()
         }
         model = cls(**settings)
+        for column in header["text_columns"]:
+            model.treat_as_text(column)
         model._model.restore(header["state"], arrays)
         model.column_types = dict(header["column_types"])
         return model

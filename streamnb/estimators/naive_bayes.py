@@ -125,7 +125,12 @@ class NaiveBayes(Classifier):
             types = {self.column_types[name], other.column_types[name]}
             if len(types) > 1 and types != {"category", "code"}:
                 raise SettingsError(f"column {name!r} is read as {' and as '.join(sorted(types))}")
+        for name in sorted(self.text_columns ^ other.text_columns):
+            if (other if name in self.text_columns else self).learned_type(name):
+                raise SettingsError(f"column {name!r} is text in only one of them")
         with self._lock:
+            for name in other.text_columns:
+                self.treat_as_text(name)
             dropped = self._model.values_dropped + other._model.values_dropped
             merge(self._model, (copy.copy(other) if other is self else other)._model)
             self.column_types, self._single = other.column_types | self.column_types, None

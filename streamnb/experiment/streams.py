@@ -19,6 +19,7 @@ from streamnb.metrics import Metrics
 from streamnb.runner.feed import EVENTS, Feed
 from streamnb.runner.job import make_source
 from streamnb.schema.schema import Schema
+from streamnb.schema.settling import missing_label, settle
 from streamnb_connectors.iterables import Events, river_data_set
 from streamnb_connectors.source import SAMPLE_ROWS, Source
 
@@ -66,7 +67,7 @@ def load_stream(name: str, settings: Settings, seed: int, source: Source | None 
     schema, metrics, parts, truths, left_out = Schema(settings, model), Metrics(), [], [], 0
     with contextlib.closing(Feed({EVENTS: source}, schema.times, 0)) as feed:
         feed.open({}, frozenset())
-        schema.settle(feed.wait_for_sample(SAMPLE_ROWS))
+        settle(schema, feed.wait_for_sample(SAMPLE_ROWS))
         source.numeric = schema.numeric
         while not feed.has_ended():
             if take := feed.take(32_768):
@@ -78,7 +79,7 @@ def load_stream(name: str, settings: Settings, seed: int, source: Source | None 
                 truths.append(messages.labels[usable])
                 left_out += int((~usable).sum())
     if not schema.saw_label or not metrics.labels:
-        raise SettingsError(f"{name}: {schema.missing_label()}")
+        raise SettingsError(f"{name}: {missing_label(schema)}")
     if len(metrics.labels) >= MAX_CLASSES:
         raise SettingsError(f"{name} has more classes than the limit of {MAX_CLASSES:,}")
     if left_out:
@@ -94,7 +95,7 @@ def load_stream(name: str, settings: Settings, seed: int, source: Source | None 
         concatenate(parts),
         np.concatenate(truths),
         metrics.labels,
-        list(model.text),
+        sorted(model.text_columns),
         drifts,
         originals,
     )

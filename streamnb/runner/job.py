@@ -59,7 +59,7 @@ def make_model(settings: Settings) -> Model:
         ours, theirs = as_json(getattr(wanted, name)), as_json(getattr(model, name))
         if name in ADJUSTABLE:
             setattr(model, name, getattr(wanted, name))
-        elif ours != theirs and not (name == "text" and set(ours) <= set(theirs)):
+        elif ours != theirs and not (name == "text" and set(ours) <= model.text_columns):
             raise SettingsError(
                 f"model.{name} is {theirs!r} in {settings.model['load']}, and cannot become {ours!r} "
                 "once a model is trained"

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from streamnb.config import Settings
 from streamnb.engine.engine import Engine
 from streamnb.schema.schema import Schema
+from streamnb.schema.settling import settle
 from streamnb_connectors.batch import Batch
 from streamnb_connectors.files import expand
 from streamnb_connectors.source import SAMPLE_ROWS
@@ -24,7 +25,7 @@ def preview(settings: Settings) -> tuple[Schema, list[Batch]]:
     with contextlib.closing(Feed({EVENTS: source}, schema.times, 0)) as feed:
         feed.open({}, frozenset())
         sample = feed.wait_for_sample(SAMPLE_ROWS)
-    schema.settle(sample)
+    settle(schema, sample)
     return schema, sample
 
 

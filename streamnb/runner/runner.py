@@ -11,6 +11,7 @@ from streamnb.engine.engine import Engine, Part
 from streamnb.engine.ledger import Ledger
 from streamnb.errors import StreamNBError
 from streamnb.limits import MAX_CELLS
+from streamnb.schema.settling import settle
 from streamnb_connectors.batch import Batch
 from streamnb_connectors.records import Records
 from streamnb_connectors.source import SAMPLE_ROWS
@@ -139,7 +140,7 @@ class Runner:
         sample = self.feed.sample(SAMPLE_ROWS)
         if sample:
             with self.committing, self.scoring:
-                self.engine.schema.settle(sample)
+                settle(self.engine.schema, sample)
                 self.watch.check_sample(sample)
                 self.job.sources[EVENTS].numeric = self.engine.schema.numeric
                 self._begin()

@@ -8,6 +8,7 @@ from typing import Any
 from streamnb.engine.engine import Engine
 from streamnb.errors import SettingsError, StreamNBError
 from streamnb.limits import MAX_CLASSES
+from streamnb.schema.settling import missing_label
 from streamnb_connectors.batch import Batch
 from streamnb_connectors.records import Records
 from streamnb_connectors.sinks import Journal
@@ -84,11 +85,11 @@ class Watch:
         schema = self.engine.schema
         if not schema.saw_label and self._needs_labels_now() and schema.first_columns:
             # Unlike a table, JSON events may bring the label later.
-            if sample[0].untyped or not (self.job.follows or self.job.settings.columns.id):
-                raise schema.missing_label()
+            if sample[0].has_all_columns or not (self.job.follows or self.job.settings.columns.id):
+                raise missing_label(schema)
             if self.job.follows:
-                log.warning("So far %s", schema.missing_label())
-        labels = schema.labels_in(sample)
+                log.warning("So far %s", missing_label(schema))
+        labels = schema.roles.given(sample, "label")
         if (
             self._is_strict
             and len(labels) >= 500
@@ -169,6 +170,6 @@ class Watch:
             )
         self._check_mostly_good()
         if engine.position and not engine.schema.saw_label and self._needs_labels_now():
-            raise engine.schema.missing_label()
+            raise missing_label(engine.schema)
         if engine.metrics.labelled < 100:
             self._warn_of_one_class()

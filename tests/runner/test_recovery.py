@@ -1,7 +1,12 @@
+import gzip
+import json
 import resource
+import shutil
 import signal
 import subprocess
+from pathlib import Path
 
+import polars as pl
 import pytest
 
 import streamnb
@@ -47,11 +52,6 @@ def test_sigterm_saves_and_exits_0(command, here, unbroken):
 
 @pytest.mark.parametrize("name", ["in.csv.gz", "in.parquet", "in.json"])
 def test_every_format_resumes(command, here, name):
-    import gzip
-    import json
-
-    import polars as pl
-
     table = pl.DataFrame(labelled(20_000), infer_schema_length=None)
     (here / "in.csv.gz").write_bytes(gzip.compress(table.write_csv().encode()))
     (here / "in.json").write_text(json.dumps(labelled(20_000)))
@@ -127,6 +127,23 @@ def test_a_slip_on_the_first_start_leaves_no_state(command, here):
     (here / "in.jsonl").write_text(json_lines(labelled(50)))
     assert command(*RUN, "--label", "lable").status == 2
     assert command(*RUN).status == 0
+
+
+def test_from_python_with_the_same_model_again(here):
+    model = streamnb.NaiveBayes()
+    for rows in 1200, 1500:
+        streamnb.run(labelled(1500)[:rows], model, state="state")
+    assert model.describe()["rows_learned"] == 1500
+
+
+def test_a_state_of_every_format_still_opens(here):
+    """Never make this folder again. It has a journal to replay, and an event that is waiting."""
+    shutil.copytree(Path(__file__).parents[1] / "saved/state-1", "state")
+    with Daemon(
+        "--model", "nb", "--id", "id", "--set", "labels.wait=100000d", "--state", "state"
+    ) as daemon:
+        daemon.post("/learn", {"id": "waiting", "label": "a"})
+        assert (daemon.summary()["labelled"], daemon.summary()["labels"]["joined"]) == (41, 1)
 
 
 def test_a_grown_input_goes_on_and_a_replaced_one_is_named(command, here, unbroken):
