@@ -120,7 +120,7 @@ class Beliefs(Model):
 
     def _one(self, x: Mapping[Any, Any], action: int) -> dict[Any, float]:
         rows = encode_events([flatten(x, self.as_strings)])
-        if causes := self.refusals(rows, np.ones(1, bool), None):
+        if causes := self.refusals(rows, np.full(1, bool(action & LEARN)), None):
             raise EventError(causes[0])
         (posterior,) = self.run_steps(rows, make_steps(action, np.zeros(1, np.int64), 0), (), 1)
         if np.isnan(posterior[0]):

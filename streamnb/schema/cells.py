@@ -29,6 +29,7 @@ _BOOLEANS = {
     spelling(word): word for word in ("true", "false") for spelling in (str.title, str.upper)
 }
 RESPELLED = sorted({*MISSING, "NA", *_BOOLEANS})  # all the plain ASCII that `category` changes
+MOST_SECONDS = 1e11  # since 1970; a larger time is in finer units
 
 _DRESSING = re.compile(r"[$€£¥\s'’]")  # currency signs, and marks between thousands
 _PLAIN = re.compile(
@@ -159,6 +160,6 @@ def epoch_seconds(value: Any, day_first: bool | None) -> float:
         return (value - datetime.date(1970, 1, 1)).total_seconds()
     if isinstance(value, bool) or not isinstance(value, int | float) or not abs(value) < 1e20:
         raise ValueError(f"{str(value)[:40]!r} is neither a date nor seconds since 1970")
-    while abs(value) > 1e11:
+    while abs(value) > MOST_SECONDS:
         value /= 1000
     return float(value)

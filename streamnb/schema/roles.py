@@ -122,14 +122,22 @@ class Roles(dict[str, str]):
         """When each event happened: by the time column, else by the broker, else NaN."""
         if "time" not in self:
             return np.full(len(batch), np.nan) if batch.times is None else batch.times
-        times = []
-        for row, value in enumerate(self.cells(batch, "time")):
+        column, times = self.column(batch, "time"), np.full(len(batch), np.nan)
+        if isinstance(column, pl.Series) and (
+            column.dtype.is_numeric() or column.dtype == pl.String
+        ):
+            times = column.cast(pl.Float64, strict=False).to_numpy(writable=True)
+        others = np.flatnonzero(
+            ~(np.abs(times) <= cells.MOST_SECONDS)
+        ).tolist()  # than plain seconds
+        values = self.cells(batch, "time") if others else []
+        for row in others:
             try:
-                times.append(cells.epoch_seconds(value, day_first))
+                times[row] = cells.epoch_seconds(values[row], day_first)
             except (ValueError, OverflowError) as error:
                 errors[row] = f"column {self['time']!r}: {error}"
-                times.append(np.nan)
-        return np.array(times, np.float64)
+                times[row] = np.nan
+        return times
 
     def weights(self, batch: Batch, decimal: str | None) -> Array | None:
         """A row without a weight weighs 1. What is not a number becomes NaN, which is refused."""
