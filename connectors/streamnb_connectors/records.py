@@ -122,7 +122,7 @@ class Records:
         )
         columns |= {"probability": self._probability(), "probabilities": shares}
         at = sorted(self.refusals)
-        errors = {
+        errors: dict[str, list[Any]] = {
             "error": [self.refusals[i].error for i in at],
             "raw": [self.refusals[i].details.get("raw") for i in at],
         }

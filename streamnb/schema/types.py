@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from itertools import compress, islice
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from . import cells
