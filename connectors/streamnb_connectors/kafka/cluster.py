@@ -37,13 +37,17 @@ class Cluster:
             raise ConnectorError(f"Kafka at {self.servers} refused permission: {error}") from error
         except (errors.KafkaError, OSError) as error:
             cause = first_failure.error if isinstance(error, errors.KafkaTimeoutError) else None
+            who = f"{self.settings.username!r} by {self.settings.sasl_mechanism}"
             if isinstance(cause := cause or error, errors.SaslAuthenticationFailedError):
-                who = f"{self.settings.username!r} by {self.settings.sasl_mechanism}"
                 raise ConnectorError(
                     f"Kafka at {self.servers} refused the login of {who}"
                 ) from error
             protocol = self.settings.security_protocol
-            raise Outage(f"cannot reach Kafka at {self.servers} by {protocol} ({cause})") from error
+            message = f"cannot reach Kafka at {self.servers} by {protocol} ({cause})"
+            # The client drops a refusal that arrives together with the end of the connection.
+            if protocol.startswith("SASL") and "disconnected" in str(cause):
+                message += f"; it may have refused the login of {who}"
+            raise Outage(message) from error
 
     @property
     def admin(self) -> Any:
