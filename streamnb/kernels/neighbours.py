@@ -71,10 +71,11 @@ def remember(near: Neighbours, window: Window, first: int, end: int) -> None:
 def choose_axes(near: Neighbours, window: Window, features: Features, useful: Usefulness) -> None:
     """Scale each column by its usefulness over its recent spread. The rows must be placed again."""
     counts, rows, ring = near.counts[0], features.size[0].rows, window.ring[0].length
-    first, top = max(rows - MEMORY, 0), usefulness_of(useful, useful.favourites[0])
+    first = max(rows - MEMORY, 0)
     counts.axes = 0
     for strings in range(2):
         for code in useful.favourites[: useful.favourite_count[0]]:
+            top = usefulness_of(useful, useful.favourites[0])
             share = (usefulness_of(useful, code) / top) ** 0.7
             if (code < 0) != strings or share < _LEAST_SHARE:
                 continue
