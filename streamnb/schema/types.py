@@ -23,16 +23,13 @@ def telling_values(columns: list[pl.Series]) -> list[tuple[str, list[Any]]]:
     if strings := {column.name: column for column in columns if column.dtype == pl.String}:
         cells_ = pl.concat([column.alias("") for column in strings.values()]).fill_null("")
         is_plain = cells_.str.contains(_PLAIN_QUANTITY).to_numpy().reshape(len(strings), -1)
-        plain = plain - strings.keys() | set(compress(strings, np.ravel(is_plain.all(axis=1))))
+        plain |= set(compress(strings, np.ravel(is_plain.all(axis=1))))
     return [(c.name, _few(c) if c.name in plain else c.to_list()) for c in columns]
 
 
 def _few(column: pl.Series) -> list[Any]:
-    return list(
-        islice(
-            (value for value in column.to_list() if value not in ("", None) and value == value), 20
-        )
-    )
+    present = (value for value in column.to_list() if value not in ("", None) and value == value)
+    return list(islice(present, 20))
 
 
 def type_of(values: Sequence[Any], untyped: bool) -> str | None:
