@@ -5,6 +5,7 @@ cheapest to join (close together and light) become one. So edges never depend on
 they follow a drifting range.
 """
 
+import math
 from typing import Any
 
 from .jit import inline, kernel
@@ -36,20 +37,31 @@ def _absorb(bin_: Any, centre: float, weight: float) -> None:
         bin_.centre += (centre - bin_.centre) * (weight / bin_.weight)
 
 
+@inline
+def _cost_of_joining(gap: float, one: float, other: float) -> float:
+    """Dear for heavy bins, and less so if one of them is light.
+
+    By the sum of the weights alone, single rows would keep bins of their own in crowded places, and
+    speak for all the rows around them. By the product alone, a new range could never gather weight.
+    """
+    return gap * math.sqrt((one + other) * math.sqrt(one * other))
+
+
 @kernel
 def place(
     bins: Array, counts: Array, used: int, classes: int, x: float, weight: float
 ) -> tuple[int, int]:
     """Add a value. Returns its bin, for the caller to count its class in, and the bins in use."""
     near = nearest(bins, used, x)
-    cost = abs(x - bins[near].centre) * (bins[near].weight + weight)
+    cost = _cost_of_joining(abs(x - bins[near].centre), bins[near].weight, weight)
     if used and cost == 0:
         _absorb(bins[near], x, weight)
         return near, used
     if used == len(bins):
         pair = -1
         for b in range(used - 1):
-            joining = (bins[b + 1].centre - bins[b].centre) * (bins[b].weight + bins[b + 1].weight)
+            gap = bins[b + 1].centre - bins[b].centre
+            joining = _cost_of_joining(gap, bins[b].weight, bins[b + 1].weight)
             if joining < cost * (1 - 1e-9):
                 pair, cost = b, joining
         if pair < 0:

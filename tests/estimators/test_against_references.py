@@ -87,6 +87,14 @@ def test_bins_find_what_a_gaussian_cannot():
     assert (binned.predict_many(x) == y).mean() > 0.9
 
 
+def test_bins_follow_a_range_that_jumps():
+    y = np.arange(9000) % 2
+    x = (np.random.default_rng(0).normal(4 * y) + 100 * (np.arange(9000) >= 3000))[:, None]
+    binned = NaiveBayes(bins=16)
+    binned.learn_many(x[:6000], y[:6000])
+    assert (binned.predict_many(x[6000:]) == y[6000:]).mean() > 0.9
+
+
 def test_evidence_and_prior_add_up():
     model = trained(NaiveBayes(text=["note"]), mixed(200))
     for x, _ in mixed(20, seed=1):

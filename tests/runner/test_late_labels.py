@@ -1,3 +1,5 @@
+import math
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -163,14 +165,11 @@ def test_a_long_gap_ends_many_waits():
     assert "ten years" in records[-1]["error"]
 
 
-_OVERRATES = pytest.mark.xfail(strict=True, reason="naive Bayes overrates a very rare class")
-
-
-@pytest.mark.parametrize(
-    "model", [pytest.param(streamnb.NaiveBayes(bins=16), marks=_OVERRATES), "ensemble"], ids=str
-)
+@pytest.mark.parametrize("model", ["nb", streamnb.NaiveBayes(bins=16), "ensemble"], ids=str)
 def test_scores_stay_calibrated_when_only_fraud_is_reported(model):
     events, reports, rate = fraud(60_000)
+    if model == "nb":  # without bins, it takes every number to be bell-shaped
+        events = [event | {"amount": math.log(event["amount"])} for event in events]
     merged = sorted(events + reports, key=lambda message: message["time"])
     _, records = run(
         merged, model, wait="7d", assume="ok", id="id", time="time", probability="fraud"
