@@ -3,6 +3,7 @@
 import contextlib
 import io
 import json
+import logging
 import os
 import zipfile
 import zlib
@@ -12,20 +13,30 @@ from typing import IO, Any
 
 import numpy as np
 
-from streamnb.errors import ModelFileError, NewerFormatError
+from streamnb.errors import ModelFileError, NewerFormatError, StreamNBError
 from streamnb.kernels.shapes import Array
 
-FORMAT = 1
+log = logging.getLogger("streamnb")
+
+# Format 2 lets a journal entry and a file source's token give only what has changed. Format 1 gave
+# all, which reads the same.
+FORMAT = 2
+PRIVATE = 0o600  # for the files of a state folder, which hold events
 
 Sections = dict[str, tuple[dict[str, Any], dict[str, Array]]]  # the parts of a checkpoint
 
 
 def write(
-    path: Path, header: Mapping[str, Any], arrays: Mapping[str, Array], compress: bool
+    path: Path,
+    header: Mapping[str, Any],
+    arrays: Mapping[str, Array],
+    compress: bool,
+    mode: int = 0o666,
 ) -> None:
     """Replace `path` in one step: after a crash it holds the old contents or the new."""
     temporary = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
+        temporary.touch(mode)
         with temporary.open("wb") as file:
             write_to(file, header, arrays, compress)
             file.flush()
@@ -105,7 +116,7 @@ _DAMAGE = (
 def write_sections(path: Path, sections: Sections) -> None:
     headers = {name: header for name, (header, _) in sections.items()}
     arrays = {f"{name}/{key}": a for name, (_, some) in sections.items() for key, a in some.items()}
-    write(path, {"sections": headers}, arrays, compress=False)
+    write(path, {"sections": headers}, arrays, compress=False, mode=PRIVATE)
 
 
 def read_sections(path: Path) -> Sections:
@@ -123,6 +134,26 @@ def read_sections(path: Path) -> Sections:
 def checkpoints_in(folder: Path) -> list[Path]:
     """Oldest first."""
     return sorted(folder.glob("checkpoint-*.snb"))
+
+
+def read_checkpoint(folder: Path) -> tuple[Path, Sections]:
+    """The newest one that is whole."""
+    for path in reversed(checkpoints_in(folder)):
+        try:
+            return path, read_sections(path)
+        except NewerFormatError:
+            raise
+        except ModelFileError as error:
+            log.error("%s; falling back to the checkpoint before it", error)
+    raise StreamNBError(
+        f"every checkpoint in {folder} is damaged; restore the folder from a backup, "
+        "or remove it to start afresh"
+    )
+
+
+def has_later_batches(folder: Path) -> bool:
+    """Whether a state folder's journal has batches that its newest checkpoint lacks."""
+    return any(path.stat().st_size for path in sorted(folder.glob("journal-*.log"))[-1:])
 
 
 def _plain(value: Any) -> Any:

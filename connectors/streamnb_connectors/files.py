@@ -12,6 +12,7 @@ from typing import Any
 import polars as pl
 
 from .batch import Batch, Position, numbered
+from .bookmarks import Bookmark, accumulate, names_any
 from .errors import SourceSettingsError
 from .formats.base import MAX_COLUMNS, Dialect
 from .formats.header import column_names
@@ -106,10 +107,12 @@ def open_reader(path: Path, dialect: Dialect, named: bool) -> Reader | ParquetRe
 
 
 class Files(Prefetching):
-    """Several files in order. Tokens are those of `Follower`, so `serve` can take over from `run`."""
+    """Several files in order. `named` puts the name in error records even if there is one file."""
 
-    def __init__(self, patterns: Sequence[str], dialect: Dialect) -> None:
-        self.dialect, self.paths = dialect, []
+    accumulate = staticmethod(accumulate)
+
+    def __init__(self, patterns: Sequence[str], dialect: Dialect, named: bool = False) -> None:
+        self.dialect, self.named, self.paths = dialect, named, []
         for pattern in patterns:
             if not (found := expand(pattern)):
                 raise SourceSettingsError(f"there is no file at {pattern}")
@@ -118,7 +121,8 @@ class Files(Prefetching):
         self._total, self._done = sum(path.stat().st_size for path in self.paths), 0
 
     def batches(self, token: Any) -> Iterator[Batch]:
-        current, entries = token or (None, [])
+        current, entries, ahead, _ = Bookmark(*token or ())
+        entries = [entry for entry in entries if entry[0] > 0]  # not the ones that `serve` lost
         if len(entries) == len(self.paths) == 1:  # the one file may have moved; its marks will tell
             entries = [(entries[0][0], os.path.abspath(self.paths[0]), *entries[0][2:])]
         known = {entry[1]: entry for entry in entries}
@@ -126,22 +130,33 @@ class Files(Prefetching):
         paths = sorted(self.paths, key=lambda path: os.path.abspath(path) != in_hand)
         if in_hand and os.path.abspath(paths[0]) != in_hand:
             raise Replaced(f"{in_hand} was being read, and is no longer among the inputs")
+        if ahead:  # the events that are to be passed over must be the ones that were taken
+            with (reader := open_reader(paths[0], self.dialect, False)).file:
+                reader.skip_to(Mark(*ahead))
+        changed, partial, inodes = dict(known), False, {entry[0] for entry in entries}
         for path in paths:
             name, facts, before = os.path.abspath(path), path.stat(), self._done
-            _, _, mark, stamp = known.get(name, (None, None, Mark(), None))
+            inode, _, mark, stamp = known.get(name, (facts.st_ino, None, Mark(), None))
+            if name not in known:  # links and restored files can share one, and a bookmark may not
+                inodes.add(inode := max(inodes) + 1 if inode in inodes else inode)
             if token is None or not stamp or tuple(stamp) != stamp_of(facts):
-                reader = open_reader(path, self.dialect, len(self.paths) > 1)
+                reader = open_reader(path, self.dialect, self.named or len(self.paths) > 1)
                 with reader.file:
                     reader.skip_to(Mark(*mark))
-                    known[name] = facts.st_ino, name, reader.mark(), None
+                    changed[name] = inode, name, reader.mark(), None
                     while batch := reader.read(self.numeric):
-                        batch.start = Position((facts.st_ino, list(known.values())))
-                        known[name] = facts.st_ino, name, reader.mark(), None
-                        batch.end = Position((facts.st_ino, list(known.values())))
+                        start = Bookmark(inode, list(changed.values()), reader.mark(), partial)
+                        changed[name] = inode, name, reader.mark(), None
+                        end = Bookmark(inode, list(changed.values()), None, partial)
+                        batch.start, batch.end = Position(start), Position(end)
+                        changed, partial = {name: changed[name]}, True
                         self._done = before + (reader.file.tell() if self.resumable else 0)
                         yield batch
-                known[name] = facts.st_ino, name, reader.mark(), stamp_of(facts)
+                changed[name] = inode, name, reader.mark(), stamp_of(facts)
             self._done = before + facts.st_size
+
+    def is_about(self, token: Any) -> bool:
+        return self.resumable and names_any(token, self.paths)
 
     def progress(self) -> float | None:
         return self._done / self._total if self.resumable and self._total else None

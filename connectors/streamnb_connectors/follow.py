@@ -1,129 +1,174 @@
 """Follows files as `tail -F` does: through growth, rotation and truncation, and as new ones come."""
 
 import contextlib
+import functools
 import logging
 import os
 import time
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from .batch import Batch, Position
+from .bookmarks import Bookmark, accumulate, names_any
 from .errors import ConnectorError
-from .files import ParquetReader, expand, open_reader, stamp_of
+from .files import ParquetReader, open_reader, stamp_of
 from .formats.base import Dialect
+from .listing import Listing
 from .reader import COMPRESSIONS, Mark, Reader, Replaced, format_named_by
+from .rotation import Folder, original, reached, uncompressed
 from .source import Source, Status
 
 log = logging.getLogger("streamnb")
 
 _RETIRES_AFTER = 5.0  # seconds of quiet: a writer may add to a rotated file before it reopens
-_SETTLES_AFTER = 1.0  # seconds; a compressed or Parquet file is read only once it stops changing
-_MISSING_IS_STUCK_AFTER = 10.0
+_SETTLES_AFTER = 1.0  # seconds; a copy, or a compressed or Parquet file, must stop changing first
+_REMEMBERED_FOR = 60.0  # seconds in which the lines of a lost file may turn up in another
+_RETRIED_AFTER = 5.0
 _MOST_OPEN = 64
 
 
 @dataclass
 class _File:
     path: Path
-    mark: Mark
-    reader: Reader | ParquetReader | None = None
+    mark: Mark = Mark()  # noqa: RUF009 (immutable)
     stamp: tuple[int, int] | None = None  # size and time of change when it was last drained
-    active_at: float = 0.0
+    reader: Reader | ParquetReader | None = None
+    active_at: float = field(default_factory=time.monotonic)
+    retry_at: float = 0.0
     listed: bool = True
+
+    def shut(self) -> None:
+        if self.reader is not None:
+            self.reader.file.close()
+            self.reader = None
+
+    def is_deleted(self) -> bool:
+        return self.reader is not None and not os.fstat(self.reader.file.fileno()).st_nlink
 
 
 class Follower(Source):
-    """Files are known by inode. A token is the one in hand, and each one's path and mark."""
+    """Files are known by inode. One that is truncated or deleted is "lost", under minus its inode."""
 
     rereadable = False
+    accumulate = staticmethod(accumulate)
 
-    def __init__(self, patterns: Sequence[str], dialect: Dialect) -> None:
-        self.patterns, self.dialect = list(map(os.path.abspath, patterns)), dialect
+    def __init__(self, patterns: Sequence[str], dialect: Dialect, named: bool = False) -> None:
+        self.listing, self.dialect = Listing(patterns), dialect
+        self._named = named or self.listing.is_of_many
         self._files: dict[int, _File] = {}
         self._current: int | None = None
-        self._status = Status.BEHIND
-        self._next_scan, self._found_at = 0.0, time.monotonic()
+        self._changed: set[int] | None = None  # since the last bookmark, if there has been one
+        self._status, self._next_scan = Status.BEHIND, 0.0
         self._troubles: dict[Path, str] = {}
-        self._named = len(patterns) > 1 or any(Path(p).is_dir() or "*" in p for p in patterns)
+
+    # Starting.
 
     def open(self, tokens: Mapping[str, Any]) -> None:
-        listed = self._listing()
-        self._current, marks = tokens.get("") or (None, [])
-        for inode, name, mark, stamp in marks:
-            path = listed.get(inode) or _by_inode(Path(name).parent, inode)
-            if path not in (None, *listed.values()) and not self._continues(path, Mark(*mark)):
-                path = None  # the inode has passed to some unrelated file
-            if path is None and Path(name) in listed.values():  # copied or restored, perhaps
-                path, was, inode = Path(name), inode, Path(name).stat().st_ino
-                self._current = inode if self._current == was else self._current
-            if path is not None:
-                self._files.setdefault(
-                    inode, _File(path, Mark(*mark), None, stamp and tuple(stamp), time.monotonic())
-                )
-            elif not self._named:
-                log.warning(
-                    "%s is gone; any lines after line %d were never read", name, mark[1] - 1
-                )
+        bookmark, listed = Bookmark(*tokens.get("") or ()), self.listing.take()
+        folder, gone = functools.cache(Folder), []
+        for inode, name, mark, stamp in bookmark.files:
+            file, path = _File(Path(name), Mark(*mark), stamp and tuple(stamp)), listed.get(inode)
+            in_hand = inode == bookmark.current
+            if inode < 0 or (path == file.path and stamp_of(path.stat()) == file.stamp):
+                self._files[inode], moved_to = file, inode
+            else:
+                proof = Mark(*bookmark.ahead) if in_hand and bookmark.ahead else file.mark
+                moved_to = self._find(inode, file, proof, path, folder)
+                gone += [file] * (moved_to is None and proof.offset > 0)
+            if in_hand:
+                self._current, self.lost_its_place = moved_to, moved_to is None
+        if gone:
+            more = f" (and {len(gone) - 1:,} more)" * (len(gone) > 1)
+            log.warning(
+                "%s%s is gone, truncated or replaced; any lines that it had after line %d were never read",
+                *(gone[0].path, more, gone[0].mark.line - 1),
+            )
 
-    def _continues(self, path: Any, mark: Mark) -> bool:
-        with contextlib.suppress(ConnectorError, OSError, ValueError):
-            reader = open_reader(path, self.dialect, named=False)
-            with reader.file:
-                reader.skip_to(mark)
-            return mark.offset > 0
-        return False
+    def _find(
+        self,
+        inode: int,
+        file: _File,
+        proof: Mark,
+        listed_as: Path | None,
+        folder: Callable[[Path], Folder],
+    ) -> int | None:
+        """Goes on in the file that now has the lines up to `proof`. Returns its inode."""
 
-    def _listing(self) -> dict[int, Path]:
-        listed: dict[int, Path] = {}
-        for pattern in self.patterns:
-            with contextlib.suppress(FileNotFoundError):  # removed while being listed
-                listed |= {path.stat().st_ino: path for path in expand(pattern)}
-        return listed
+        def places() -> Iterator[Path | None]:
+            yield listed_as
+            if proof.offset:
+                yield file.path  # copied or restored, perhaps
+                yield folder(file.path.parent).by_inode.get(inode)
+                yield from reversed(folder(file.path.parent).copies(file.path))
+
+        for path in filter(None, places()):
+            if reached(path, proof, self.dialect) == proof:
+                was, file.path, file.stamp = file.path, path, None
+                self._files[moved_to := path.stat().st_ino] = file
+                if path != was and path in (copies := folder(was.parent).copies(was)):
+                    self._take_up(copies[copies.index(path) + 1 :])  # it was rotated again
+                return moved_to
+        if file.mark.offset:
+            self._files[-inode] = file
+        return None
+
+    def _take_up(self, copies: list[Path]) -> None:
+        for path in copies:
+            with contextlib.suppress(OSError):
+                self._files.setdefault(inode := path.stat().st_ino, _File(path))
+                self._note(inode)
+
+    # Following.
 
     def _scan(self) -> None:
-        started, listed = time.monotonic(), self._listing()
-        for inode, file in self._files.items():
-            if file.listed and inode not in listed:
-                file.active_at, file.stamp = started, None
-            file.listed, file.path = inode in listed, listed.get(inode, file.path)
-        self._files |= {
-            i: _File(path, Mark()) for i, path in listed.items() if i not in self._files
-        }
-        self._found_at = started if listed or self._named else self._found_at
+        started, listed = time.monotonic(), self.listing.take()
+        for inode, file in list(self._files.items()):
+            if inode < 0 and started - file.active_at > _REMEMBERED_FOR:
+                self._forget(inode)
+            elif file.listed and inode > 0 and inode not in listed:
+                file.active_at, file.stamp, file.retry_at = started, None, 0.0
+            elif listed.get(inode, file.path) != file.path:
+                file.path = listed[inode]
+                self._note(inode)
+            file.listed = inode in listed
+        self._files |= {i: _File(path) for i, path in listed.items() if i not in self._files}
         self._next_scan = started + 10 * (time.monotonic() - started)  # big folders: less often
 
     def poll(self, held: Mapping[str, int]) -> list[Batch]:
         if held:
             return []
-        scanning = time.monotonic() >= self._next_scan
-        if scanning:
+        if scanning := (now := time.monotonic()) >= self._next_scan:
             self._scan()
         # The file in hand goes first, so that a token and a count of events name one place.
-        for inode in sorted(self._files, key=lambda inode: inode != self._current):
-            resting = self._files[inode].reader is None and self._files[inode].stamp is not None
-            if (scanning or not resting) and (batch := self._try(inode)):
-                self._status = Status.BEHIND
-                return [batch]
+        for inode in chain([self._current or 0], list(self._files)):
+            if inode > 0 and (file := self._files.get(inode)) and file.retry_at <= now:
+                resting = file.reader is None and file.stamp is not None
+                if (scanning or not resting) and (batch := self._try(inode, file)):
+                    self._status = Status.BEHIND
+                    return [batch]
         self._status = Status.IDLE
         return []
 
-    def _try(self, inode: int) -> Batch | None:
-        file = self._files[inode]
+    def _try(self, inode: int, file: _File) -> Batch | None:
         try:
-            batch = self._read(inode, file)
+            return self._read(inode, file)
         except FileNotFoundError:
-            self._forget(inode)
+            self._lose(inode)
+        except Replaced:
+            log.warning("%s was truncated or replaced; reading it from its start", file.path)
+            self._lose(inode)
+            newest = Folder(file.path.parent).copies(file.path)[-1:]
+            self._take_up([copy for copy in newest if reached(copy, file.mark, self.dialect)])
+            self._files[inode], self._current = _File(file.path, listed=file.listed), None
         except (ConnectorError, OSError) as error:  # one bad file must not hold up the others
             if self._troubles.get(file.path) != str(error):
                 log.error("%s", error)
             self._troubles[file.path] = str(error)
-            self._shut(file)
-            with contextlib.suppress(OSError):
-                file.stamp = stamp_of(file.path.stat())
-        else:
-            return batch
+            file.retry_at = time.monotonic() + _RETRIED_AFTER
+            file.shut()
         return None
 
     def _read(self, inode: int, file: _File) -> Batch | None:
@@ -131,77 +176,102 @@ class Follower(Source):
         retiring = not file.listed and time.monotonic() - file.active_at > _RETIRES_AFTER
         if facts.st_ino != inode:
             raise FileNotFoundError
-        if stamp_of(facts) == file.stamp and not retiring:
+        if not retiring and (
+            stamp_of(facts) == file.stamp or not (file.mark.offset or facts.st_size)
+        ):
             return None
         whole = file.path.suffix in COMPRESSIONS or format_named_by(file.path.name) == "parquet"
-        if not file.mark.offset and not facts.st_size and not retiring:
+        is_new = file.reader is None and not file.mark.offset
+        forebears = self._forebears(inode, file) if is_new else {}
+        may_be_a_copy = any(i > 0 and other.path != file.path for i, other in forebears.items())
+        if (whole or may_be_a_copy) and time.time() - facts.st_mtime < _SETTLES_AFTER:
             return None
-        if whole and time.time() - facts.st_mtime < _SETTLES_AFTER:
-            return None
+        self._inherit(file, forebears)
         if isinstance(file.reader, Reader) and file.reader.is_plain and not file.reader.is_intact():
-            self._shut(file)
-        reader = file.reader or self._resume(file)
+            file.shut()
+        if file.reader is None:
+            file.reader = open_reader(file.path, self.dialect, self._named)
+            file.reader.skip_to(file.mark)
         file.stamp = None
-        start = self._position(inode)
-        batch = reader.read(self.numeric, growing=not (whole or retiring))
+        batch = file.reader.read(self.numeric, growing=not (whole or retiring))
         self._troubles.pop(file.path, None)
+        self._note(inode)
         if batch:
-            file.mark, file.active_at, self._current = reader.mark(), time.monotonic(), inode
-            batch.start, batch.end = start, self._position(inode)
+            self._current, file.active_at = inode, time.monotonic()
+            batch.start = self._position(ahead=file.reader.mark())
+            file.mark = file.reader.mark()
+            batch.end, self._changed = self._position(), set()
         elif retiring:
-            self._forget(inode)
+            self._lose(inode) if file.is_deleted() else self._forget(inode)
         else:
             file.stamp = stamp_of(facts)
-            if (
-                not reader.is_plain
-                or sum(f.reader is not None for f in self._files.values()) > _MOST_OPEN
-            ):
-                self._shut(file)
+            opened = sum(other.reader is not None for other in self._files.values())
+            if not file.reader.is_plain or opened > _MOST_OPEN:
+                file.shut()
         return batch
 
-    def _resume(self, file: _File) -> Reader | ParquetReader:
-        file.reader = open_reader(file.path, self.dialect, self._named)
-        try:
-            file.reader.skip_to(file.mark)
-        except Replaced:
-            log.warning("%s was truncated or replaced; reading it from its start", file.path)
-            self._shut(file)
-            file.mark, file.reader = Mark(), open_reader(file.path, self.dialect, self._named)
-        return file.reader
+    def _forebears(self, own_inode: int, new: _File) -> dict[int, _File]:
+        """The known files that, by their names, a new one may be a copy of or a replacement for."""
+        origin = original(new.path)
+        stem, sources = origin.name, {origin, uncompressed(new.path)} - {new.path}
 
-    def _position(self, current: int) -> Position:
-        marks = [
-            (inode, str(file.path), file.mark, file.stamp) for inode, file in self._files.items()
+        def is_forebear(inode: int, old: _File) -> bool:
+            if old.path == new.path:  # but a truncated file starts again, as with `tail -F`
+                return inode != -own_inode if inode < 0 else old.is_deleted()
+            return original(old.path) == origin if inode < 0 else old.path in sources
+
+        return {
+            inode: old
+            for inode, old in self._files.items()
+            if old.mark.offset and old.path.name.startswith(stem) and is_forebear(inode, old)
+        }
+
+    def _inherit(self, new: _File, forebears: Mapping[int, _File]) -> None:
+        """Lines that were read under another name or inode are not read again."""
+        for inode, old in forebears.items():
+            mark = reached(new.path, old.mark, self.dialect)
+            if mark == old.mark or (mark and new.path != old.path):
+                new.mark = mark
+                if inode < 0 or old.is_deleted():
+                    self._forget(inode)
+                return
+            if inode > 0 and new.path == old.path:
+                log.warning("%s was replaced; reading it from its start", new.path)
+
+    def _position(self, ahead: Mark | None = None) -> Position:
+        entries = [
+            (inode, str(file.path), file.mark, file.stamp)
+            if (file := self._files.get(inode))
+            else (inode, None)
+            for inode in (self._files if self._changed is None else self._changed)
         ]
-        return Position((current, marks))
+        return Position(Bookmark(self._current, entries, ahead, self._changed is not None))
 
-    def _shut(self, file: _File) -> None:
-        if file.reader is not None:
-            file.reader.file.close()
-            file.reader = None
+    def _note(self, inode: int) -> None:
+        if self._changed is not None:
+            self._changed.add(inode)
 
-    def _forget(self, inode: int) -> None:
-        self._troubles.pop(self._files[inode].path, None)
-        self._shut(self._files.pop(inode))
+    def _lose(self, inode: int) -> None:
+        if (file := self._forget(inode)).mark.offset:
+            self._files[-inode] = _File(file.path, file.mark)
+            self._note(-inode)
+
+    def _forget(self, inode: int) -> _File:
+        file = self._files.pop(inode)
+        file.shut()
+        self._troubles.pop(file.path, None)
+        self._note(inode)
+        return file
+
+    def is_about(self, token: Any) -> bool:
+        return names_any(token, self.listing.take().values())
 
     def lanes(self) -> dict[str, Status]:
         return {"": self._status}
 
     def trouble(self) -> str | None:
-        if (
-            self._status is Status.IDLE
-            and time.monotonic() - self._found_at > _MISSING_IS_STUCK_AFTER
-        ):
-            return f"there is no file at {', '.join(self.patterns)}"
-        return next(iter(list(self._troubles.values())), None)
+        return self.listing.trouble() or next(iter(list(self._troubles.values())), None)
 
     def close(self) -> None:
         for file in self._files.values():
-            self._shut(file)
-
-
-def _by_inode(folder: Path, inode: int) -> Path | None:
-    """Where a file went when it was rotated while we were down."""
-    with contextlib.suppress(OSError), os.scandir(folder) as entries:
-        return next((Path(entry) for entry in entries if entry.inode() == inode), None)
-    return None
+            file.shut()

@@ -2,6 +2,7 @@
 
 import codecs
 import io
+import os
 import zlib
 from pathlib import PurePath
 from typing import IO, Any, NamedTuple
@@ -42,6 +43,10 @@ class Replaced(SourceSettingsError):
     """The file no longer has the bytes that were read from it."""
 
 
+class Shorter(Replaced):
+    """It starts with the same records, but ends sooner."""
+
+
 class Reader:
     """Offsets count bytes after decompressing and decoding."""
 
@@ -66,14 +71,19 @@ class Reader:
             pass
         if mark.offset and self._format is None:
             self._start(final=True)
+        starts_with_records = self._offset < _SAMPLE_BYTES // 2  # and not just the same header
         while self._offset < mark.offset and (self._buffer or self._fill()):
             self._consume(min(len(self._buffer), mark.offset - self._offset))
-            jump = mark.offset - _SAMPLE_BYTES
-            if self.is_plain and not self._buffer and _SAMPLE_BYTES <= self._offset < jump:
-                self._offset = self.file.seek(jump)
+            if len(self._head) == _SAMPLE_BYTES and self.mark().head != mark.head:
+                break
+            if self.is_plain and not self._buffer and self._offset >= _SAMPLE_BYTES:
+                end = min(mark.offset, os.fstat(self.file.fileno()).st_size)
+                self._offset = self.file.seek(max(end - _SAMPLE_BYTES, self._offset))
         self._line = mark.line
-        if self.mark() != mark:
-            raise Replaced(f"{self.name} is not the file that was read up to line {mark.line:,}")
+        if (found := self.mark()) != mark:
+            shorter = starts_with_records and found.head == mark.head and found.offset < mark.offset
+            message = f"{self.name} is not the file that was read up to line {mark.line:,}"
+            raise Shorter(message) if shorter else Replaced(message)
 
     def is_intact(self) -> bool:
         """Whether a plain file still ends what has been read with the same bytes."""

@@ -42,6 +42,14 @@ class Sink(abc.ABC):
         """Whether all that was written up to `token` is still there."""
         return True
 
+    def is_empty(self) -> bool:
+        """Whether starting afresh would erase nothing."""
+        return True
+
+    def follow_rotation(self) -> bool:
+        """Go on in a new file, if the old one was moved or emptied. Earlier tokens are then void."""
+        return False
+
     def sync(self) -> None:  # noqa: B027
         """Make what has been written survive a power cut."""
 
@@ -113,11 +121,28 @@ class TextFile(Sink):
     def holds(self, token: Any) -> bool:
         return not token or (self.path.exists() and self.path.stat().st_size >= token)
 
+    def is_empty(self) -> bool:
+        return not self.resumable or not self.holds(1)
+
+    def follow_rotation(self) -> bool:
+        if self._file is None or not self.resumable:
+            return False
+        with contextlib.suppress(FileNotFoundError):
+            facts = self.path.stat()
+            is_ours = os.path.samestat(facts, os.fstat(self._file.fileno()))
+            if is_ours and facts.st_size >= self._length:
+                return False
+        self.sync()
+        self.close()
+        self._file = self.path.open("ab", buffering=0)
+        self._length = self._file.tell()
+        return True
+
     def open(self, token: Any) -> None:
         if not self.holds(token):
             raise SourceSettingsError(
                 f"{self.path} is shorter than the {token:,} bytes of records already written to it; "
-                "put it back, or name another --out to carry on into a new file"
+                "put it back, or give --out another file name to carry on into a new file"
             )
         self._file, self._length = self.path.open("ab", buffering=0), token or 0
         if self.resumable and self._file.tell() > self._length:
@@ -207,6 +232,9 @@ class WriteBehind(Sink):
 
     def holds(self, token: Any) -> bool:
         return self.inner.holds(token)
+
+    def is_empty(self) -> bool:
+        return self.inner.is_empty()
 
     def sync(self) -> None:
         self._caught_up().sync()

@@ -5,7 +5,7 @@ import enum
 import queue
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from .batch import Batch
@@ -27,6 +27,7 @@ class Source(abc.ABC):
     resumable = True  # whether a token leads back to its place
     rereadable = True  # whether what came after a token will still be there for a replay
     moves_on = False  # whether starting later would mean starting somewhere else
+    lost_its_place = False  # after `open`: the events that came after a token are gone
     # Columns that a text format may parse straight to numbers. A hint, which only saves time.
     numeric: frozenset[str] = frozenset()
 
@@ -41,6 +42,15 @@ class Source(abc.ABC):
     @abc.abstractmethod
     def lanes(self) -> dict[str, Status]:
         """How each lane stood at the last poll."""
+
+    @staticmethod
+    def accumulate(tokens: Sequence[Any]) -> Any:
+        """One token to resume from, for a source whose tokens only say what has changed."""
+        return tokens[-1]
+
+    def is_about(self, token: Any) -> bool:
+        """Whether another job's token is surely a place in this very input."""
+        return False
 
     def first_token(self, lane: str) -> Any:
         """Where a lane that had no token has started, if that is not simply its beginning."""

@@ -5,8 +5,10 @@ from typing import Any
 
 from streamnb.config import Settings
 from streamnb.runner.preview import preview
-from streamnb.schema.roles import match
+from streamnb.schema.messages import as_list
+from streamnb.schema.roles import find_column, match
 from streamnb.schema.settling import missing_label
+from streamnb_connectors.batch import Batch
 
 from .messages import printable
 
@@ -26,20 +28,26 @@ def _line(name: str, value: Any, example: Any, comment: str) -> str:
     )
 
 
+def _has_classes(sample: list[Batch], name: str) -> bool:
+    columns = (find_column(batch, name) for batch in sample)
+    values = [str(value) for column in columns if column is not None for value in as_list(column)]
+    return len(set(values)) <= max(len(values) // 4, 3)
+
+
 def starter_config(settings: Settings) -> str:
     schema, sample = preview(settings)
     columns, given, guessed = schema.first_columns, settings.columns, ""
-    if given.label is None and columns:
-        named = next(filter(None, (match(name, columns) for name in _LABEL_NAMES)), None)
-        given.label, guessed = named or columns[-1], "" if named else ": a guess, so check it"
     given.id = given.id or match("id", columns)
+    if given.label is None and columns:
+        given.label = next(filter(None, (match(name, columns) for name in _LABEL_NAMES)), None)
+        if given.label is None and _has_classes(sample, columns[-1]):
+            given.label, guessed = columns[-1], ": a guess, so check it"
+    comes_later = given.label is None and given.id is not None
     schema, sample = preview(settings)
-    if not schema.saw_label:
+    if not (schema.saw_label or comes_later):
         raise missing_label(schema)
     classes = list(dict.fromkeys(map(str, schema.roles.given(sample, "label"))))
-    shown = printable(", ".join(name[:30] for name in classes[:5])) + (
-        ", ..." if len(classes) > 5 else ""
-    )
+    shown = printable(", ".join(name[:30] for name in classes[:5])) + ", ..." * (len(classes) > 5)
     reading = {
         key.removeprefix("source."): v
         for key, v in settings.shown().items()
@@ -52,7 +60,7 @@ def starter_config(settings: Settings) -> str:
         *(f"{name} = {_toml(value)}" for name, value in reading.items()),
         "",
         "[columns]",
-        _line("label", schema.roles["label"], None, f"what to predict ({shown}){guessed}"),
+        _line("label", schema.roles["label"], None, f"what to predict ({shown or 'it comes later'}){guessed}"),
         _line("id", given.id, "id", "identifies an event, so that its label can come later"),
         _line("time", given.time, "time", "when it happened"),
         _line("weight", given.weight, "weight", "how many rows it counts as"),
@@ -61,6 +69,11 @@ def starter_config(settings: Settings) -> str:
         f"# From the first {sum(map(len, sample)):,} rows. Each is number, category, code, text or time.",
         "[columns.types]",
         *(f"{_toml(name)} = {_toml(kind)}" for name, kind in schema.types.items()),
+        "",
+        "# For labels that come later than their events.",
+        "[labels]",
+        _line("source", None, "labels.jsonl", "unless they come in the same stream"),
+        _line("wait", None, "30d", "how long an event waits for its label"),
         "",
         "[model]",
         _line("kind", schema.model.kind, None, "or nb, which is the fastest, or id3, which reads as rules"),

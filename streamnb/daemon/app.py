@@ -66,13 +66,15 @@ def make_app(monitor: Monitor) -> ASGIApp:
                 result = runner.engine.scorer.score_plain(body)
             finally:
                 runner.scoring.release()
+        is_streamed = False
         if result is None:
             events = body if isinstance(body, list) else [body]
-            records = await run_in_threadpool(_records, runner, events, learns, explains)
+            records, is_streamed = await run_in_threadpool(
+                _records, runner, events, learns, explains
+            )
             result = records if isinstance(body, list) else records[0]
-        monitor.served(
-            learns, len(body) if type(body) is list else 1, time.perf_counter() - started
-        )
+        monitor.scored += 0 if is_streamed else len(body) if type(body) is list else 1
+        monitor.served(learns, time.perf_counter() - started)
         return _json(result, 422 if type(result) is dict and "error" in result else 200)
 
     async def health(request: Request) -> Response:
@@ -115,8 +117,10 @@ def make_app(monitor: Monitor) -> ASGIApp:
     return shortcut
 
 
-def _records(runner: Runner, values: list[Any], learns: bool, explains: bool) -> list[Any]:
-    """An answer for each value. Only `/learn`, or an id that can wait, makes it part of the stream."""
+def _records(
+    runner: Runner, values: list[Any], learns: bool, explains: bool
+) -> tuple[list[Any], bool]:
+    """An answer for each value, and whether they joined the stream: by `/learn`, or to wait by id."""
     engine, schema = runner.engine, runner.engine.schema
     if learns and not runner.job.learns:
         raise HTTPException(403, "this is a score-only replica; send labels to the learner")
@@ -126,7 +130,7 @@ def _records(runner: Runner, values: list[Any], learns: bool, explains: bool) ->
     with runner.scoring if explains else contextlib.nullcontext():
         explanations = engine.scorer.explain(batch) if explains else []
     if not learns and (engine.join is None or not schema.roles.given([batch], "id")):
-        return _explained(engine.scorer.score(batch, runner.scoring).dicts(), explanations)
+        return _explained(engine.scorer.score(batch, runner.scoring).dicts(), explanations), False
     if not learns:
         batch.events = schema.roles.without_labels(batch)
     elif not engine.model.learns_unlabelled:
@@ -143,7 +147,7 @@ def _records(runner: Runner, values: list[Any], learns: bool, explains: bool) ->
     given = dict(zip(records.places(), records.dicts(), strict=True))
     ids = schema.roles.cells(batch, "id")
     answers = [given.get(at) or {"id": ids[at], "accepted": True} for at in range(len(values))]
-    return _explained(answers, explanations)
+    return _explained(answers, explanations), True
 
 
 def _explained(answers: list[Any], explanations: list[Any]) -> list[Any]:

@@ -42,7 +42,7 @@ class Monitor(Collector):
             "http_seconds", "Time to answer.", ["path"], buckets=_BUCKETS, **shared
         )
         self._requests = requests.labels("/predict"), requests.labels("/learn")
-        self._predicted = self._streamed = 0
+        self.scored = self._streamed = 0  # events outside the stream, and in it
         self._beat = time.monotonic()
         self._curve: list[dict[str, Any]] = []
         self._rates: deque[tuple[float, int]] = deque(maxlen=301)
@@ -58,12 +58,10 @@ class Monitor(Collector):
     def beat(self) -> None:
         self._beat = time.monotonic()
         if not self._rates or self._beat - self._rates[-1][0] >= 1:
-            self._rates.append((self._beat, self._streamed + self._predicted))
+            self._rates.append((self._beat, self._streamed + self.scored))
 
-    def served(self, learns: bool, events: int, seconds: float) -> None:
+    def served(self, learns: bool, seconds: float) -> None:
         self._requests[learns].observe(seconds)
-        if not learns and self.runner and self.runner.engine.join is None:  # else they are streamed
-            self._predicted += events
 
     def _committed(self, records: Records, seconds: float) -> None:
         self._batches.observe(seconds)
@@ -122,7 +120,7 @@ class Monitor(Collector):
                 f"streamnb_{name.removesuffix('_count')}", meaning, summary.get(name, 0)
             )
         yield CounterMetricFamily(
-            "streamnb_http_scored", "Events scored outside the stream.", self._predicted
+            "streamnb_http_scored", "Events scored outside the stream.", self.scored
         )
         yield _by_label(
             CounterMetricFamily, "predictions", "Predictions in the stream.", "class", predicted

@@ -22,7 +22,7 @@ from streamnb_connectors.records import Records
 
 from .classes import Classes
 from .delay import Delay
-from .intake import Intake, are_bare, number_labels
+from .intake import Intake, are_bare, are_wild, number_labels
 from .join import Join
 from .ledger import Ledger
 from .plan import Plan, new_plan
@@ -70,8 +70,14 @@ class Engine:
         assume = self.settings.labels.assume
         return -1 if assume is None else self.metrics.number(assume)
 
-    def process(self, parts: Sequence[Part], order: Array | None, clock: float) -> Records:
-        """Score and learn. `order` interleaves several parts; `clock` is when they were taken."""
+    def process(
+        self, parts: Sequence[Part], order: Array | None, clock: float, is_late: bool = False
+    ) -> Records:
+        """Score and learn. `order` interleaves several parts; `clock` is when they were taken.
+
+        A batch `is_late` if it came while the job was down. The clock then ends no wait, since the
+        label may have come in time, and be in the next batch.
+        """
         messages, join = self.schema.read_merged(parts, order), self.join
         if not (self.learns or self.schema.saw_label or self.settings.labels.source):
             join = None  # bulk scoring by id has no labels to wait for
@@ -83,12 +89,18 @@ class Engine:
         is_event = None
         if join and join.is_needed(messages, bare := are_bare(messages.rows, self.model.key)):
             number_labels(messages, self.metrics)  # a label's other fields are no matter
-            scored, is_event = self._join(join, messages, bare, unfit)
+            ends_waits = self.intake.has_event_times or not is_late
+            scored, is_event = self._join(join, messages, bare, unfit, ends_waits)
         else:
             messages.errors = unfit | messages.errors
             number_labels(messages, self.metrics)
             scored = self._carry_out(_test_then_train(messages), messages, 0, None)
         return self._records(messages, scored, is_event, [part.batch for part in parts], order)
+
+    def usable_times(self, batch: Batch, after: float, clock: float) -> Array:
+        """The times to merge a batch by: NaN for those that `process` will refuse."""
+        times = self.schema.times(batch, {})
+        return np.where(are_wild(times, max(after, self.intake.now), clock), np.nan, times)
 
     def is_due(self, clock: float) -> bool:
         """Whether the clock alone has ended some event's wait."""
@@ -108,10 +120,10 @@ class Engine:
         self.classes.refresh(always=True)
 
     def _join(
-        self, join: Join, messages: Messages, bare: Array, unfit: dict[int, str]
+        self, join: Join, messages: Messages, bare: Array, unfit: dict[int, str], ends_waits: bool
     ) -> tuple[_Scored, Array]:
         pieces, is_event = [], ~messages.only_labels
-        for round_ in join.rounds(messages, bare, unfit, self.intake.now):
+        for round_ in join.rounds(messages, bare, unfit, self.intake.now, ends_waits):
             is_event[round_.not_events] = False
             plan = round_.plan(self.classes.class_of_label())
             pieces.append(self._carry_out(plan, messages, round_.start, is_event))

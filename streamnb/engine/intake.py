@@ -11,7 +11,9 @@ from streamnb.limits import MAX_CLASSES, MAX_COLUMNS
 from streamnb.metrics import Metrics
 from streamnb.schema.messages import Messages
 
-_TEN_YEARS = 10 * 365 * 86_400.0
+_DAY = 86_400.0  # more than any time zone is ahead
+_TEN_YEARS = 3650 * _DAY
+_NEVER = -1e11  # the time of messages that come before the first that has one
 
 
 class Intake:
@@ -21,15 +23,16 @@ class Intake:
         self._columns: set[str] = set()
 
     def advance_time(self, messages: Messages, clock: float) -> None:
-        """Time never goes back, so one wild time would end every wait, and is refused."""
         times = messages.times.copy()
-        for row in np.flatnonzero(times > clock + _TEN_YEARS).tolist():
-            messages.errors.setdefault(row, "its time is more than ten years ahead")
         times[list(messages.errors)] = np.nan
+        wild = are_wild(times, self.now, clock)
+        for row in np.flatnonzero(wild).tolist():
+            messages.errors[row] = "its time is far in the future"
+        times[wild] = np.nan
         self.has_event_times |= not np.isnan(times).all()
         if not self.has_event_times:
             self.now = max(self.now, clock)
-        messages.times = np.fmax.accumulate(np.fmax(times, max(self.now, -1e11)))
+        messages.times = np.fmax.accumulate(np.fmax(times, max(self.now, _NEVER)))
         if len(times):
             self.now = float(messages.times[-1])
 
@@ -62,6 +65,20 @@ class Intake:
     def restore(self, header: Mapping[str, Any]) -> None:
         self.has_event_times, self.now = header["has_event_times"], header["now"]
         self._columns = set(header["columns"])
+
+
+def are_wild(times: Array, now: float, clock: float) -> Array:
+    """Which times to refuse. The stream's time never goes back, so one would end every wait.
+
+    A simulation may start in the future, or walk into it, but no stream may leap there.
+    """
+    wild = times > clock + _TEN_YEARS
+    ahead = (times > clock + _DAY) & ~wild
+    if ahead.any():
+        before = np.fmax.accumulate(np.r_[now, np.where(ahead | wild, np.nan, times)])[:-1]
+        arrives = ahead & ((times <= before + _DAY) | (before > clock + _DAY) | (before <= _NEVER))
+        wild |= ahead & ~np.logical_or.accumulate(arrives)
+    return wild
 
 
 def number_labels(messages: Messages, metrics: Metrics) -> None:

@@ -16,7 +16,7 @@ from streamnb.errors import StreamNBError
 from streamnb.kernels.judge import GUESS
 from streamnb.kernels.loop import LEARN, SCORE, STEP
 from streamnb.kernels.shapes import Array
-from streamnb.schema.messages import Messages, as_list
+from streamnb.schema.messages import Column, Messages, as_list
 
 from .ledger import EARLY_LABEL, JOINED, WAITING, Fact, Ledger
 from .plan import Plan, new_plan
@@ -41,6 +41,7 @@ class Join:
     def __init__(self, ledger: Ledger, wait: float, assumed: int) -> None:
         self.ledger, self.wait, self.assumed = ledger, wait, assumed
         self.last = self.ended = 0  # the newest fact, and the newest whose wait has ended
+        self.least_deadline = -np.inf  # deadlines must rise, even if the wait has been shortened
         self.counts = Counter(dict.fromkeys(COUNTS, 0))
         self._decode = msgspec.msgpack.Decoder(Stored).decode
 
@@ -53,20 +54,25 @@ class Join:
         return self.ended < self.last and bool(self.ledger.following(self.ended, now, 1))
 
     def rounds(
-        self, messages: Messages, bare: Array, unfit: Mapping[int, str], now: float
+        self,
+        messages: Messages,
+        bare: Array,
+        unfit: Mapping[int, str],
+        now: float,
+        ends_waits: bool,
     ) -> Iterator["Round"]:
         """Rounds that cover the messages. Each must be closed before the next is asked for.
 
         A round is shorter than the wait, so that nothing both starts and ends its wait in one.
         """
         assert messages.ids is not None
-        ids = [None if is_missing(value) else text_of(value) for value in as_list(messages.ids)]
+        ids = _as_keys(messages.ids)
         times, start = messages.times, 0
         while True:
             until = times[-1] if len(times) else now
             due = (
                 self.ledger.following(self.ended, until, _MOST_DUE)
-                if self.ended < self.last
+                if ends_waits and self.ended < self.last
                 else []
             )
             horizon = times[start] + self.wait if len(times) else np.inf
@@ -97,10 +103,19 @@ class Join:
             header["ended"],
             Counter(header["counts"]),
         )
+        if newest := self.ledger.following(self.last - 1, np.inf, 1):
+            self.least_deadline = newest[0].deadline
         if self.ended < self.last and self.ledger.last() < self.last:
             raise StreamNBError(
                 f"{self.ledger.path} has lost waiting events that the checkpoint needs"
             )
+
+
+def _as_keys(ids: Column) -> list[str | None]:
+    """Ids as the ledger holds them. SQLite would end a text at a NUL."""
+    if not isinstance(ids, list) and ids.dtype.is_integer():
+        return ids.cast(str).to_list()
+    return [None if is_missing(i) else text_of(i).replace("\0", "\u2400") for i in as_list(ids)]
 
 
 class Round:
@@ -198,7 +213,8 @@ class Round:
 
     def _add(self, key: str, kind: int, now: float, label: int) -> int:
         self.join.last += 1
-        self.latest[key] = fact = Fact(self.join.last, key, kind, now + self.join.wait, label, None)
+        deadline = max(now + self.join.wait, self.join.least_deadline)
+        self.latest[key] = fact = Fact(self.join.last, key, kind, deadline, label, None)
         self.added.append(fact)
         return fact.number
 

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from streamnb.errors import StreamNBError
+from streamnb.storage import PRIVATE
 
 WAITING, EARLY_LABEL, JOINED = range(3)
 
@@ -32,6 +33,8 @@ class Ledger:
 
     def __init__(self, path: Path | None) -> None:
         self.path = path
+        if path:
+            path.touch(PRIVATE)
         with self._reporting():
             self._db = sqlite3.connect(path or "", isolation_level=None, check_same_thread=False)
             self._db.executescript(f"""

@@ -3,6 +3,7 @@
 import difflib
 import importlib
 import inspect
+import logging
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -49,9 +50,18 @@ def restore(header: Mapping[str, Any], arrays: Mapping[str, Array]) -> Model:
 def load(path: str | os.PathLike[str]) -> Any:
     """Open a saved model of any kind, or the one in a state folder's newest checkpoint."""
     file = Path(path)
-    if file.is_dir() and (checkpoints := storage.checkpoints_in(file)):
-        file = checkpoints[-1]
-    sections = storage.read_sections(file)
+    if not storage.checkpoints_in(file):
+        sections = storage.read_sections(file)
+    else:
+        _, sections = storage.read_checkpoint(file)
+        if storage.has_later_batches(
+            file
+        ):  # only the job itself, with its settings, can replay them
+            logging.getLogger("streamnb").warning(
+                "The job in %s is running or was killed, so this model lacks its last few seconds. "
+                "Stopping the job with SIGTERM saves them; if it was killed, start it first.",
+                path,
+            )
     try:
         return restore(*sections["model"])
     except (KeyError, TypeError, ValueError) as error:

@@ -65,7 +65,9 @@ def load_stream(name: str, settings: Settings, seed: int, source: Source | None 
         categorical=settings.model.get("categorical", ()), text=settings.model.get("text", ())
     )
     schema, metrics, parts, truths, left_out = Schema(settings, model), Metrics(), [], [], 0
-    with contextlib.closing(Feed({EVENTS: source}, schema.times, 0)) as feed:
+    with contextlib.closing(
+        Feed({EVENTS: source}, lambda batch, _: schema.times(batch, {}))
+    ) as feed:
         feed.open({}, frozenset())
         settle(schema, feed.wait_for_sample(SAMPLE_ROWS))
         source.numeric = schema.numeric

@@ -66,10 +66,11 @@ def check_unchanged(before: Mapping[str, Any], now: Mapping[str, Any], folder: P
     changes = [
         f"{name} was {before[name]!r} and is now {now[name]!r}"
         for name in sorted(before.keys() & now.keys())
-        if before[name] != now[name]
+        if before[name] != now[name] and name != "labels.wait"  # it holds from now on
     ]
     if changes:
         raise SettingsError(
             f"the settings no longer fit the state in {folder}: {'; '.join(changes)}. "
-            f"Put them back, or start a new state folder (--load {folder} keeps the model)"
+            f"Put them back, or start a new state folder: --load {folder} keeps the model and the "
+            "place in files, but not the waiting events or the place in topics"
         )

@@ -1,19 +1,18 @@
 """Takes events from every lane of every source, in order of time."""
 
 import time
-from collections import deque
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
-from streamnb.encoding.events import fits_one_table
 from streamnb.engine.engine import Part
 from streamnb.errors import StreamNBError
 from streamnb.kernels.shapes import Array
 from streamnb_connectors.batch import Batch, Position
 from streamnb_connectors.source import Source, Status
+
+from .lane import Lane
 
 EVENTS, LABELS = "events", "labels"
 
@@ -27,92 +26,44 @@ class Take(NamedTuple):
     positions: dict[str, Position]  # of those lanes, afterwards
 
 
-@dataclass
-class _Lane:
-    role: str
-    name: str
-    position: Position = Position()  # noqa: RUF009 (immutable)
-    to_skip: int = 0
-    batches: deque[Batch] = field(default_factory=deque)
-    times: Array | None = None  # of the first batch, made to rise
-    last_time: float = -np.inf
-    heard_at: float = field(default_factory=time.monotonic)
-
-    def add(self, batch: Batch) -> None:
-        """Events that each have columns of their own make a table that is as wide as it is long."""
-        events, last = batch.events, self.batches[-1] if self.batches else None
-        if len(batch) > 1 and isinstance(events, list) and not fits_one_table(events):
-            for half in batch.split(len(batch) // 2):
-                self.add(half)
-        elif batch and last and _may_join(last, batch) and last.extend(batch):
-            self.times = None
-        elif batch:
-            self.batches.append(batch)
-
-    def pop(self, count: int) -> Batch:
-        taken, rest = self.batches.popleft().split(count)
-        if self.times is not None:
-            self.last_time, self.times = self.times[count - 1], self.times[count:] if rest else None
-        if rest:
-            self.batches.appendleft(rest)
-        self.position = taken.end
-        return taken
-
-
-def _may_join(last: Batch, more: Batch) -> bool:
-    """A broker's small fetches are joined, so that merging partitions does not make tiny batches."""
-    if (
-        last.payloads is not None
-        and isinstance(last.events, list)
-        and isinstance(more.events, list)
-    ):
-        return len(last) < 2000 and fits_one_table(last.events + more.events)
-    return len(last) < 32_768
-
-
 class Feed:
+    """`times_of` gives a batch's usable times, given the latest time of its lane so far."""
+
     def __init__(
         self,
         sources: Mapping[str, Source],
-        times_of: Callable[[Batch, dict[int, str]], Array],
-        idle_seconds: float,
+        times_of: Callable[[Batch, float], Array],
+        idle_seconds: float = 0.0,
     ) -> None:
         self.sources, self.times_of, self.idle_seconds = sources, times_of, idle_seconds
-        self._lanes: dict[str, _Lane] = {}
+        self._lanes: dict[str, Lane] = {}
 
     def open(self, positions: Mapping[str, Position], numeric: frozenset[str]) -> None:
-        for key, (token, skip) in positions.items():
-            role, _, name = key.partition("/")
-            if role in self.sources and self.sources[role].resumable:
-                self._lanes[key] = _Lane(role, name, Position(token, skip), skip)
         for role, source in self.sources.items():
-            lanes = [lane for lane in self._lanes.values() if lane.role == role]
+            stored = {
+                key.partition("/")[2]: position
+                for key, position in positions.items()
+                if key.partition("/")[0] == role and source.resumable
+            }
             source.numeric = numeric
-            source.open(
-                {
-                    lane.name: lane.position.token
-                    for lane in lanes
-                    if lane.position.token is not None
-                }
-            )
+            source.open({name: token for name, (token, _) in stored.items() if token is not None})
+            for name, (token, skip) in stored.items():
+                skip *= not source.lost_its_place
+                self._lanes[f"{role}/{name}"] = Lane(role, name, Position(token, skip), skip)
             for name in source.lanes():
                 self._lane(role, name)
-        self._left_out = {
-            key: p for key, p in positions.items() if key.partition("/")[0] not in self.sources
-        }
 
     def positions(self) -> dict[str, Position]:
-        """Those of a source that this start leaves out are kept, in case it comes back."""
-        return self._left_out | {key: lane.position for key, lane in self._lanes.items()}
+        return {key: lane.position for key, lane in self._lanes.items()}
 
     def done_with(self, positions: Mapping[str, Position]) -> None:
         for key, position in positions.items():
             lane = self._lanes[key]
             self.sources[lane.role].done_with({lane.name: position.token})
 
-    def _lane(self, role: str, name: str) -> _Lane:
+    def _lane(self, role: str, name: str) -> Lane:
         if (key := f"{role}/{name}") not in self._lanes:
-            self._lanes[key] = _Lane(role, name, Position(self.sources[role].first_token(name)))
+            self._lanes[key] = Lane(role, name, Position(self.sources[role].first_token(name)))
         return self._lanes[key]
 
     def _poll(self, hungry: bool = False) -> dict[str, Status]:
@@ -124,7 +75,8 @@ class Feed:
                 {} if hungry else {lane.name: sum(map(len, lane.batches)) for lane in ours}
             ):
                 lane = self._lane(role, batch.lane)
-                lane.heard_at = time.monotonic()
+                if role == EVENTS:
+                    lane.heard_at = time.monotonic()
                 if lane.to_skip:
                     skipped, batch = batch.split(lane.to_skip)
                     lane.to_skip -= len(skipped)
@@ -154,11 +106,14 @@ class Feed:
         return sample
 
     def has_ended(self) -> bool:
-        statuses = (
-            status for source in self.sources.values() for status in source.lanes().values()
-        )
-        return all(s is Status.ENDED for s in statuses) and not any(
-            lane.batches for lane in self._lanes.values()
+        return self._is_drained_and({Status.ENDED})
+
+    def has_caught_up(self) -> bool:
+        return self._is_drained_and({Status.ENDED, Status.IDLE})
+
+    def _is_drained_and(self, statuses: set[Status]) -> bool:
+        return not any(lane.batches for lane in self._lanes.values()) and all(
+            statuses.issuperset(source.lanes().values()) for source in self.sources.values()
         )
 
     def take(self, limit: int) -> Take | None:
@@ -173,7 +128,11 @@ class Feed:
             return None
         if len(lanes) == 1:
             return self._take([(ready[0][0], min(limit, len(ready[0][1].batches[0])))])
+        new_labels = [lane for _, lane in ready if lane.role == LABELS and lane.times is None]
         times = {key: self._times(lane) for key, lane in ready}
+        for lane in new_labels:  # labels that always lag would otherwise hold up scoring for ever
+            if self._times(lane)[-1] >= self._time_of_events():
+                lane.heard_at = time.monotonic()
         counts = {}
         for key, lane in ready:
             horizon, blocker = min(
@@ -194,15 +153,21 @@ class Feed:
         ]
         return self._take(runs) if runs else None
 
-    def _times(self, lane: _Lane) -> Array:
+    def _times(self, lane: Lane) -> Array:
         """Labels that say nothing of time go after every event at hand: none is from the future."""
         if lane.times is None:
-            times = self.times_of(lane.batches[0], {})
+            times = self.times_of(lane.batches[0], lane.last_time)
             untimed = np.inf if lane.role == LABELS and np.isnan(times).all() else -np.inf
             lane.times = np.fmax.accumulate(np.fmax(times, untimed))
         return lane.times
 
-    def _horizon(self, lane: _Lane, status: Status | None, waiting: _Lane) -> float:
+    def _time_of_events(self) -> float:
+        """Of the next event to be taken, or else of the last."""
+        lanes = [lane for lane in self._lanes.values() if lane.role == EVENTS]
+        last = max((lane.last_time for lane in lanes), default=-np.inf)
+        return min((float(self._times(lane)[0]) for lane in lanes if lane.batches), default=last)
+
+    def _horizon(self, lane: Lane, status: Status | None, waiting: Lane) -> float:
         """The earliest time that this lane may still bring, as far as `waiting` must care."""
         recent = lane.role != waiting.role and time.monotonic() - lane.heard_at < self.idle_seconds
         timed = bool(np.isfinite(self._times(waiting)[-1]))

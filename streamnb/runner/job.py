@@ -67,7 +67,8 @@ def make_model(settings: Settings) -> Model:
     return model
 
 
-def make_source(names: list[str], settings: Settings, follows: bool) -> Source:
+def make_source(names: list[str], settings: Settings, follows: bool, named: bool = False) -> Source:
+    """If `named`, a file's errors give its name even if it is the only one."""
     given = settings.source
     try:
         "".encode(given.encoding)
@@ -82,7 +83,7 @@ def make_source(names: list[str], settings: Settings, follows: bool) -> Source:
             Path(name).exists() and not Path(name).is_dir() and not Path(name).is_file()
             for name in names
         )
-        return Follower(names, dialect) if follows and not is_pipe else files.Files(names, dialect)
+        return (Follower if follows and not is_pipe else files.Files)(names, dialect, named)
     if len(names) > 1:
         raise SettingsError("only files can be read one after another; give any other source alone")
     if names[0].startswith("kafka://"):
@@ -123,12 +124,18 @@ def as_sink(sink: Any) -> sinks.Sink:
     return sinks.Callback(take)
 
 
-def _make_sink(name: str, settings: Settings) -> sinks.Sink:
-    if not name.startswith("kafka://"):
-        return sinks.file_sink(name, settings.output.format)
-    from .brokers import kafka_sink
+def make_sink(name: str, settings: Settings, resumes: bool) -> sinks.Sink:
+    """It `resumes` if the job may be killed while the output is in use."""
+    if name.startswith("kafka://"):
+        from .brokers import kafka_sink
 
-    return kafka_sink(name, settings)
+        return kafka_sink(name, settings)
+    sink = sinks.file_sink(name, settings.output.format)
+    if isinstance(sink, sinks.ParquetFile) and resumes:
+        raise SettingsError(
+            "a Parquet file is only whole once it is closed; with --state or serve, write .jsonl or .csv"
+        )
+    return sink
 
 
 def make_job(
@@ -145,15 +152,11 @@ def make_job(
     if source is None and settings.source.path:
         sources[EVENTS] = make_source(settings.source.path, settings, follows)
     if settings.labels.source:
-        sources[LABELS] = make_source([settings.labels.source], settings, follows)
+        sources[LABELS] = make_source([settings.labels.source], settings, follows, named=True)
     if sink is not None:
         sink = as_sink(sink)
     elif settings.output.path:
-        sink = _make_sink(settings.output.path, settings)
-    if isinstance(sink, sinks.ParquetFile) and (follows or settings.checkpoint.state):
-        raise SettingsError(
-            "a Parquet file is only whole once it is closed; with --state or serve, write .jsonl or .csv"
-        )
+        sink = make_sink(settings.output.path, settings, follows or bool(settings.checkpoint.state))
     if isinstance(sink, sinks.TextFile | sinks.ParquetFile) and not follows:
         sink = sinks.WriteBehind(sink)
     if settings.kafka.dead_letters and not (settings.output.path or "").startswith("kafka://"):

@@ -16,7 +16,7 @@ import msgspec
 import numpy as np
 import polars as pl
 
-from streamnb.storage import sync_folder
+from streamnb.storage import PRIVATE, sync_folder
 from streamnb_connectors.batch import Batch, Position
 from streamnb_connectors.sinks import Journal, write_all
 
@@ -62,8 +62,9 @@ class Entry(msgspec.Struct):
     job: str  # its name, which holds a hash of its settings
     parts: list[Logged]
     order: list[int] | None  # counts through the parts, end to end
-    positions: dict[str, Position]  # of every lane, afterwards
+    positions: dict[str, Position]  # of those parts' lanes, afterwards
     output: Any  # the sink's token, afterwards
+    is_late: bool = False
 
 
 encode_entry = msgspec.msgpack.Encoder().encode
@@ -101,6 +102,7 @@ class FileJournal(Journal):
     def checkpointed(self, number: int, oldest_kept: int) -> None:
         self.close()
         self._path = self.folder / f"journal-{number:010}.log"
+        self._path.touch(PRIVATE)
         self._file = self._path.open("wb", buffering=0)
         sync_folder(self.folder)
         for path in self.folder.glob("journal-*.log"):

@@ -3,8 +3,9 @@
 import contextlib
 from collections.abc import Iterator
 
-from streamnb.config import Settings
+from streamnb.config import Settings, suggest
 from streamnb.engine.engine import Engine
+from streamnb.errors import SettingsError
 from streamnb.schema.schema import Schema
 from streamnb.schema.settling import settle
 from streamnb_connectors.batch import Batch
@@ -12,7 +13,7 @@ from streamnb_connectors.files import expand
 from streamnb_connectors.source import SAMPLE_ROWS
 
 from .feed import EVENTS, Feed
-from .job import make_job, make_model, make_source
+from .job import make_job, make_model, make_sink, make_source
 from .watch import Watch
 
 
@@ -22,7 +23,9 @@ def preview(settings: Settings) -> tuple[Schema, list[Batch]]:
         make_source(settings.source.path, settings, False),
     )
     source.job = "streamnb-preview"
-    with contextlib.closing(Feed({EVENTS: source}, schema.times, 0)) as feed:
+    with contextlib.closing(
+        Feed({EVENTS: source}, lambda batch, _: schema.times(batch, {}))
+    ) as feed:
         feed.open({}, frozenset())
         sample = feed.wait_for_sample(SAMPLE_ROWS)
     settle(schema, sample)
@@ -33,15 +36,27 @@ def check(settings: Settings) -> list[str]:
     """Raises what starting the job would. Returns notes on what could not be checked."""
     settings.http.check()
     job = make_job(settings, follows=True, sink=lambda _: None)
-    make_job(settings, job.model, source=[]) if settings.output.path else None
+    if settings.output.path:
+        make_sink(settings.output.path, settings, resumes=bool(settings.checkpoint.state))
     engine = Engine(job.model, settings, None, learns=True)
+    notes = list(_unread([settings.labels.source])) if settings.labels.source else []
     if not settings.source.path:
-        return ["There is no source, so this is for `streamnb serve`, or a SOURCE must be given."]
-    if notes := list(_unread(settings.source.path)):
-        return notes
-    engine.schema, sample = preview(settings)
+        return [
+            *notes,
+            "There is no source, so this is for `streamnb serve`, or a SOURCE must be given.",
+        ]
+    if unread := list(_unread(settings.source.path)):
+        return unread + notes
+    schema, sample = preview(settings)
+    engine.schema = schema
     Watch(job, engine).check_sample(sample)
-    return [f"It fits the first {sum(map(len, sample)):,} events of the source."]
+    for role in {"id", "time"} & schema.roles.keys() if sample else ():
+        if not schema.roles.given(sample, role):
+            name = schema.roles[role]
+            raise SettingsError(
+                f"columns.{role}: none of the first events has {name!r}; {suggest(name, schema.first_columns)}"
+            )
+    return [*notes, f"It fits the first {sum(map(len, sample)):,} events of the source."]
 
 
 def _unread(names: list[str]) -> Iterator[str]:

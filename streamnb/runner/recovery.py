@@ -16,8 +16,10 @@ from streamnb_connectors.sinks import Journal
 
 from .binding import binding_settings, check_unchanged, job_name
 from .feed import LABELS, Feed, Take
+from .handover import handed_over
 from .job import Job
 from .journal import Entry, FileJournal, decode_entry, encode_entry, logged
+from .progress import Progress
 from .state import StateFolder
 
 log = logging.getLogger("streamnb")
@@ -27,6 +29,7 @@ class Recovery:
     """Holds the state folder. Making one puts the checkpoint's model in the job's."""
 
     def __init__(self, job: Job, folder: Path) -> None:
+        self.progress = Progress(job.sources)
         self.job, self.binding, self.name = job, binding_settings(job), job_name(job)
         self.state = StateFolder(folder)
         self.journal: Journal = job.sink if isinstance(job.sink, Journal) else FileJournal(folder)
@@ -54,35 +57,55 @@ class Recovery:
 
         Yields only the records that a power cut took from the output, to be written again.
         """
-        own = self.saved["runner"][0] if self.saved else {}
+        resumed, own = (
+            bool(self.saved),
+            self.saved["runner"][0] if self.saved else handed_over(self.job),
+        )
         if self.saved:
             engine.restore(self.saved)
+        else:
+            engine.position = own.get("rows", 0)
         if engine.join:
             engine.join.ledger.rewind(engine.join.last)
             self._ended_before = engine.join.ended
         self.sequence, self.saved = own.get("sequence", 0), None
         everything = map(decode_entry, self.journal.replay(self.state.number, own.get("journal")))
         entries = [entry for entry in everything if entry.sequence > self.sequence]
-        if entries and not own:
+        if entries and not resumed:
             raise SettingsError(
                 f"{self.state.path} has a journal but no checkpoint; restore or empty it"
             )
-        positions = {key: Position(*position) for key, position in own.get("positions", {}).items()}
-        for key, position in entries[-1].positions.items() if entries else ():
-            source = self.job.sources.get(key.partition("/")[0])
-            if source is not None and not source.rereadable:
-                positions[key] = position
-        feed.open(positions, engine.schema.numeric)
-        sink, written = self.job.sink, len(entries)
-        if sink is not None and own.get("out") == self._output_name():
+        self.progress.advance(own.get("positions", {}))
+        for entry in entries:
+            self.progress.advance(_positions_of(entry, logged_whole=True))
+        feed.open(self.progress.whole(), engine.schema.numeric)
+        self.progress.advance(feed.positions())
+        written = self._find_output(own, entries) if own else 0
+        for at, entry in enumerate(entries):
+            records = self._replay(entry, engine, feed)
+            self.progress.advance(_positions_of(entry, logged_whole=False))
+            if at >= written:
+                yield records
+
+    def _find_output(self, own: Mapping[str, Any], entries: list[Entry]) -> int:
+        """Sets `output_token`, and returns how many entries' records need no writing again."""
+        sink, written, path = self.job.sink, len(entries), self.job.settings.output.path
+        if sink is None:
+            return written
+        if own["out"] != self._output_name():
+            if not sink.is_empty():
+                raise SettingsError(
+                    f"{path} is not the file that the job was writing, and would be erased; "
+                    "move it away, or name a new file"
+                )
+        elif self.job.follows and sink.is_empty() and not sink.holds(own["output"]):
+            log.info("%s was moved or emptied, so records go on in a new file.", path)
+        else:
             tokens = [own["output"], *(entry.output for entry in entries)]
             while written and not sink.holds(tokens[written]):
                 written -= 1
             self.output_token = tokens[written]
-        for at, entry in enumerate(entries):
-            records = self._replay(entry, engine, feed)
-            if at >= written:
-                yield records
+        return written
 
     def _replay(self, entry: Entry, engine: Engine, feed: Feed) -> Records:
         if entry.sequence != self.sequence + 1:
@@ -97,33 +120,35 @@ class Recovery:
             parts += [Part(batch, part.lane.startswith(LABELS)) for batch in batches]
         order = entry.order or range(sum(part.count for part in entry.parts))
         self.sequence = entry.sequence
-        return engine.process(parts, np.array(order) if len(parts) > 1 else None, entry.clock)
+        interleaving = np.array(order) if len(parts) > 1 else None
+        return engine.process(parts, interleaving, entry.clock, entry.is_late)
 
     def _output_name(self) -> str | None:
         """Records go on in the same output, or start a new one. Moving it changes nothing."""
         path = self.job.settings.output.path
         return path and Path(path).name
 
-    def log(self, take: Take, clock: float, positions: dict[str, Position], durable: bool) -> int:
+    def log(self, take: Take, clock: float, is_late: bool, durable: bool) -> int:
         """Commit a batch that the engine has taken and the sink written. Returns the bytes logged."""
         self.sequence += 1
+        self.progress.advance(take.positions)
         if not self.journals:
             return 0
         parts = []
         for lane, part in zip(take.lanes, take.parts, strict=True):
-            source = self.job.sources.get(lane.partition("/")[0])
+            source = self.progress.source_of(lane)
             parts.append(logged(lane, part.batch, whole=source is None or not source.rereadable))
         order = None if take.order is None else take.order.tolist()
         output = self.job.sink.token() if self.job.sink else None
         entry = encode_entry(
-            Entry(self.sequence, clock, self.name, parts, order, positions, output)
+            Entry(self.sequence, clock, self.name, parts, order, take.positions, output, is_late)
         )
-        self.journal.commit(entry, positions, durable)
+        self.journal.commit(entry, self.progress.latest(), durable)
         return len(entry)
 
-    def checkpoint(self, engine: Engine, positions: dict[str, Position]) -> None:
+    def checkpoint(self, engine: Engine) -> None:
         """Make the output and the waiting events durable, then write the state that names them."""
-        sink, join = self.job.sink, engine.join
+        sink, join, positions = self.job.sink, engine.join, self.progress.whole()
         if sink:
             sink.sync()
         if join:
@@ -141,3 +166,9 @@ class Recovery:
         if isinstance(self.journal, FileJournal):
             self.journal.close()
         self.state.close()
+
+
+def _positions_of(entry: Entry, logged_whole: bool) -> dict[str, Position]:
+    """Lanes that were logged whole start after the journal; the others are read through it again."""
+    lanes = {part.lane for part in entry.parts if bool(part.events) == logged_whole}
+    return {lane: position for lane, position in entry.positions.items() if lane in lanes}

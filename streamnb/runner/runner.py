@@ -62,21 +62,24 @@ class Runner:
                 ledger = Ledger(folder and folder / "waiting.sqlite")
                 stack.callback(ledger.close)
             self.engine = Engine(job.model, settings, ledger, job.learns)
-            self.feed = Feed(job.sources, self.engine.schema.times, settings.source.idle_seconds)
+            self.feed = Feed(
+                job.sources,
+                lambda batch, after: self.engine.usable_times(batch, after, time.time()),
+                settings.source.idle_seconds,
+            )
             stack.callback(self.feed.close)
             if self.sink:
                 stack.callback(self.sink.close)
-            resumed = bool(self.recovery and self.recovery.saved)
+            resumed = self._catching_up = bool(self.recovery and self.recovery.saved)
             if self.recovery:
                 for records in self.recovery.recover(self.engine, self.feed):
                     self._write(records)
             else:
                 self.feed.open({}, frozenset())
-            self._positions = self.feed.positions()
             self.watch = Watch(job, self.engine)
             if resumed or any(source.moves_on for source in job.sources.values()):
                 self._begin()
-            elif job.follows:
+            elif job.follows and self.sink and self.sink.is_empty():
                 self._open_sink()
             self.watch.announce(resumed)
             self._stack = stack.pop_all()
@@ -118,8 +121,8 @@ class Runner:
             if not stopped:
                 self.engine.finish()  # after the checkpoint: if the source grows, they are still held
             self.watch.check_end(stopped)
-            self._open_sink()
-            if self.sink:
+            if self.sink and (self._sink_is_open or not stopped):
+                self._open_sink()
                 self.sink.token()  # waits for the last write, and raises if that failed
             if "save" in self.settings.model:
                 self.job.model.save(self.settings.model["save"])
@@ -130,7 +133,11 @@ class Runner:
         take = self.feed.take(self._next_batch_size()) if settled else None
         with self.committing:
             self._check_running()
-            if take or self.engine.is_due(time.time()):
+            if self._catching_up and not take:
+                self._catching_up = not self.feed.has_caught_up()
+            if not take:
+                self._follow_rotation()
+            if take or (not self._catching_up and self.engine.is_due(time.time())):
                 self.commit(take or Take([], [], None, {}))
             elif self._checkpoint_is_due():
                 self.checkpoint()
@@ -181,16 +188,16 @@ class Runner:
             self._halted = True  # unless all goes well: memory would then be ahead of the state
             if not self._begun:
                 self._begin()
+            self._follow_rotation()
             started, clock = time.monotonic(), time.time()
             with self.scoring:
-                records = self.engine.process(take.parts, take.order, clock)
+                records = self.engine.process(take.parts, take.order, clock, self._catching_up)
             self._adapt_batch_size(
                 sum(len(part.batch) for part in take.parts), time.monotonic() - started
             )
             self._write(records)
-            self._positions = self._positions | take.positions
             if self.recovery:
-                self._journal_bytes += self.recovery.log(take, clock, self._positions, durable)
+                self._journal_bytes += self.recovery.log(take, clock, self._catching_up, durable)
             self.feed.done_with(take.positions)
             self.unsaved, self._work = True, self._work + time.monotonic() - started
             if self._checkpoint_is_due():
@@ -198,6 +205,10 @@ class Runner:
             self._halted = False
             self.watch.saw(records, time.monotonic() - started)
             return records
+
+    def _follow_rotation(self) -> None:
+        if self.job.follows and self.sink and self.sink.follow_rotation() and self._begun:
+            self.checkpoint()  # before any record goes to the new file
 
     def _check_running(self) -> None:
         if self._halted:
@@ -214,7 +225,7 @@ class Runner:
     def checkpoint(self) -> None:
         started = time.monotonic()
         if self.recovery:
-            self.recovery.checkpoint(self.engine, self._positions)
+            self.recovery.checkpoint(self.engine)
         elif self.engine.join:
             self.engine.join.ledger.discard(self.engine.join.ended)
         if self.job.follows and self.unsaved and "save" in self.settings.model:

@@ -1,15 +1,12 @@
 """The state folder: its lock, and the two newest checkpoints."""
 
-import logging
 from pathlib import Path
 
 import filelock
 
 from streamnb import storage
-from streamnb.errors import ModelFileError, NewerFormatError, SettingsError, StreamNBError
+from streamnb.errors import SettingsError, StreamNBError
 from streamnb.storage import Sections
-
-log = logging.getLogger("streamnb")
 
 
 class StateFolder:
@@ -31,23 +28,11 @@ class StateFolder:
 
     def read(self) -> Sections | None:
         """The newest whole checkpoint, or None if there has never been one."""
-        paths = storage.checkpoints_in(self.path)
-        for path in reversed(paths):
-            try:
-                sections = storage.read_sections(path)
-            except NewerFormatError:
-                raise
-            except ModelFileError as error:
-                log.error("%s; falling back to the checkpoint before it", error)
-                continue
-            self.number = _number(path)
-            return sections
-        if paths:
-            raise StreamNBError(
-                f"every checkpoint in {self.path} is damaged; restore the folder from a backup, "
-                "or remove it to start afresh"
-            )
-        return None
+        if not storage.checkpoints_in(self.path):
+            return None
+        path, sections = storage.read_checkpoint(self.path)
+        self.number = _number(path)
+        return sections
 
     def write(self, sections: Sections) -> int:
         """Add a checkpoint, and keep one more: the last known to be whole. Returns its number."""

@@ -136,10 +136,12 @@ class Watch:
     def one_class_warning(self) -> str | None:
         if len(classes := self.job.model.classes) != 1:
             return None
-        return (
-            f"The model has only ever seen the class {classes[0]!r}, so it gives it probability 1. "
+        advice = (
             "If only that class is reported, set labels.assume to the class of the unreported events."
+            if self.job.settings.labels.assume is None
+            else "Are the labels of the other class arriving, with the ids of their events?"
         )
+        return f"The model has only ever seen the class {classes[0]!r}, so it gives it probability 1. {advice}"
 
     def _warn_of_one_class(self) -> None:
         if warning := self.one_class_warning():

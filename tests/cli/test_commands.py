@@ -249,3 +249,14 @@ def test_run_takes_a_users_own_source_and_sink():
         streamnb.NaiveBayes(text=["note"]), mixed(2000)
     )
     assert summary["rows"] == model.describe()["rows_learned"] == 2000
+
+
+def test_init_and_check_on_events_whose_labels_come_later(command, here):
+    (here / "a.jsonl").write_text("".join(f'{{"id": {n}, "amount": {n}.5}}\n' for n in range(50)))
+    config = command("init", "a.jsonl").out.replace("# source =", "source =")
+    (here / "job.toml").write_text(config)
+    checked = command("check", "job.toml")
+    assert (checked.status, "no file at labels.jsonl yet" in checked.out) == (0, True)
+    assert 'columns.label = "label"' in checked.out
+    (here / "job.toml").write_text(config.replace('id = "id"', 'id = "ident"'))
+    assert "none of the first events has 'ident'" in command("check", "job.toml").err

@@ -1,4 +1,5 @@
 import math
+import time
 
 import pytest
 from hypothesis import given
@@ -138,6 +139,40 @@ def test_two_sources_are_merged_by_time(here, size):
     )
 
 
+@pytest.mark.parametrize("size", [13, 5000])
+@pytest.mark.parametrize("years", [1, 40])
+@pytest.mark.parametrize("source", ["events", "labels"])
+def test_a_mistyped_year_changes_nothing_else(here, source, years, size):
+    def outcome():
+        for name, messages in sources.items():
+            (here / f"{name}.jsonl").write_text(json_lines(messages))
+        summary, records = run("events.jsonl", size=size, labels="labels.jsonl", id="id", time="t")
+        return summary["labels"], records
+
+    sources = dict(zip(["events", "labels"], with_late_labels(3000), strict=True))
+    counts, expected = outcome()
+    sources[source].insert(1500, sources[source][0] | {"id": -1, "t": time.time() + years * 3.2e7})
+    ours, records = outcome()
+    (error,) = [record["error"] for record in records if "error" in record]
+    assert (
+        error
+        == "labels.jsonl, " * (source == "labels") + "line 1501: its time is far in the future"
+    )
+    assert (ours, [record for record in records if "error" not in record]) == (counts, expected)
+
+
+@pytest.mark.parametrize(("start", "step"), [(0, 0.5), (400, 30)])
+def test_a_simulation_may_walk_into_the_future_or_start_there(start, step):
+    events = [{"id": n, "t": time.time() + (start + n * step) * 86_400, "x": n} for n in range(50)]
+    summary, _ = run([*events, {"id": 49, "label": "a"}], id="id", time="t")
+    assert (summary["rejected"], summary["labelled"]) == (0, 1)
+
+
+def test_an_id_may_hold_any_character():
+    messages = [{"id": "a\0b", "x": 1}, {"id": "a\0c", "x": 2}, {"id": "a\0c", "label": "a"}]
+    assert run(messages, size=1, id="id")[0]["labels"]["joined"] == 1
+
+
 def test_labels_with_no_time_are_never_taken_early(here):
     events, labels = with_late_labels(9000)
     (here / "events.jsonl").write_text(json_lines(events))
@@ -162,7 +197,7 @@ def test_a_long_gap_ends_many_waits():
         19_999,
         1,
     )
-    assert "ten years" in records[-1]["error"]
+    assert "far in the future" in records[-1]["error"]
 
 
 @pytest.mark.parametrize("model", ["nb", streamnb.NaiveBayes(bins=16), "ensemble"], ids=str)

@@ -156,6 +156,73 @@ def test_a_grown_input_goes_on_and_a_replaced_one_is_named(command, here, unbrok
     assert "is not the file that was read" in command(*RUN).err
 
 
+def test_a_run_that_stopped_in_its_first_block_knows_a_replaced_input(command, here):
+    (here / "in.jsonl").write_text(json_lines(labelled(1500)))
+    with Process(
+        *RUN, "--set", "source.batch_size=1", "--set", "checkpoint.every_seconds=0"
+    ) as first:
+        until(lambda: read_records("out.jsonl"), every=0.002)
+        first.stop()
+    (here / "in.jsonl").write_text(json_lines(labelled(1500, seed=1)))
+    assert "is not the file that was read" in command(*RUN).err
+
+
+def test_a_run_takes_over_from_a_killed_daemon(command, here, unbroken):
+    with Daemon(*RUN[1:]) as daemon:
+        until(lambda: daemon.summary()["rows"] == 20_000)
+    assert command(*RUN, "--json").json["rows"] == 20_000
+    assert (here / "out.jsonl").read_bytes() == unbroken
+
+
+def test_a_new_job_goes_on_from_the_state_that_it_loads(command, here, unbroken):
+    (here / "in.jsonl").write_text(json_lines(labelled(20_000)[:12_000]))
+    command(*RUN)
+    append("in.jsonl", json_lines(labelled(20_000)[12_000:]))
+    changed = ("--load", "state", "--set", "source.day_first=true", "--json")
+    assert command(*RUN, *changed, "--state", "new").json["rows_this_run"] == 8000
+    assert (here / "out.jsonl").read_bytes() == unbroken
+    shutil.copy("in.jsonl", "other.jsonl")
+    assert command("run", "other.jsonl", *changed, "--state", "other").json["rows"] == 20_000
+
+
+def test_a_killed_jobs_model_is_not_loaded_in_silence(command, here, unbroken):
+    with Daemon(*RUN[1:], "--set", "checkpoint.every_seconds=600") as daemon:
+        until(lambda: daemon.summary()["rows"] == 20_000)
+        daemon.post("/learn", {"x": 1, "label": "a"})
+    assert "lacks its last few seconds" in command("inspect", "state").err
+    assert "was killed" in command(*RUN, "--load", "state", "--state", "new").err
+    assert len(read_records("out.jsonl")) == 20_001
+
+
+def test_an_earlier_output_is_never_erased(command, here, unbroken):
+    command(*RUN)
+    assert command(*RUN, "--out", "next.jsonl").status == 0
+    assert "would be erased" in command(*RUN).err
+    assert (here / "out.jsonl").read_bytes() == unbroken
+
+
+def test_the_wait_can_change(command, here):
+    def waiting(wait, *times):
+        append("in.jsonl", json_lines({"id": t, "t": t, "x": 1} for t in times))
+        flags = ("--id", "id", "--time", "t", "--set", f"labels.wait={wait}s", "--json")
+        return command(*RUN, *flags).json["labels"]["waiting"]
+
+    assert [waiting(100, 0, 1), waiting(10, 50, 99), waiting(10, 102), waiting(10, 120)] == [
+        2,
+        4,
+        2,
+        1,
+    ]
+
+
+def test_only_the_owner_can_read_the_state(here):
+    (here / "state").mkdir(0o755)
+    with Daemon("--id", "id", "--model", "nb", "--state", "state") as daemon:
+        daemon.post("/predict", {"id": 1, "card": "4111"})
+        files = [path for path in (here / "state").iterdir() if path.name != "lock"]
+        assert {path.stat().st_mode & 0o777 for path in files} == {0o600}
+
+
 def test_standard_input_keeps_the_model_and_says_so(here):
     for _ in range(2):
         done = subprocess.run(

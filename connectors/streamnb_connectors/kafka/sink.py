@@ -107,6 +107,12 @@ class WithDeadLetters(Sink):
     def holds(self, token: Any) -> bool:
         return self.inner.holds(token)
 
+    def is_empty(self) -> bool:
+        return self.inner.is_empty()
+
+    def follow_rotation(self) -> bool:
+        return self.inner.follow_rotation()
+
     def sync(self) -> None:
         self.inner.sync()
 

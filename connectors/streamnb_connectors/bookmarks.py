@@ -1,0 +1,34 @@
+"""The resume token of a source of files. `run` and `serve` share it, so one can take over."""
+
+import os
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from .reader import Mark
+
+
+class Bookmark(NamedTuple):
+    current: int | None = None  # the inode of the file in hand
+    # Each file's inode, path, mark and stamp. One without a path has been forgotten.
+    files: Sequence[Sequence[Any]] = ()
+    ahead: Mark | None = None  # the end of the batch that starts here
+    partial: bool = False  # it has only the files that changed, since a folder may hold thousands
+
+
+def accumulate(tokens: Sequence[Any]) -> Bookmark:
+    """One whole bookmark from these, which came in this order."""
+    files: dict[int, Sequence[Any]] = {}
+    for token in tokens:
+        last = Bookmark(*token or ())
+        files = files if last.partial else {}
+        files |= {entry[0]: entry for entry in last.files}
+    return Bookmark(last.current, [entry for entry in files.values() if entry[1]], last.ahead)
+
+
+def names_any(token: Any, paths: Iterable[Path]) -> bool:
+    if not isinstance(token, list):  # some other kind of source's
+        return False
+    return not {entry[1] for entry in Bookmark(*token).files}.isdisjoint(
+        map(os.path.abspath, paths)
+    )

@@ -1,0 +1,51 @@
+"""Which files a daemon's paths, folders and globs name at present."""
+
+import contextlib
+import logging
+import os
+import re
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from .files import expand
+
+log = logging.getLogger("streamnb")
+
+_MISSING_IS_STUCK_AFTER = 10.0  # seconds; a rotation leaves a gap
+_WILD = re.compile(r"[*?[]")
+
+
+class Listing:
+    def __init__(self, patterns: Sequence[str]) -> None:
+        self.patterns = list(map(os.path.abspath, patterns))
+        self.is_of_many = len(patterns) > 1 or any(Path(p).is_dir() or "*" in p for p in patterns)
+        self._problem: str | None = None
+        self._well_at = self._taken_at = time.monotonic()
+        self._is_first = True
+
+    def take(self) -> dict[int, Path]:
+        """By inode."""
+        listed, problem = {}, None
+        for pattern in self.patterns:
+            try:
+                paths = expand(pattern)
+            except OSError as error:
+                paths, problem = [], f"cannot list {pattern}: {error.strerror}"
+            for path in paths:
+                with contextlib.suppress(OSError):  # removed while being listed
+                    listed[path.stat().st_ino] = path
+            # A folder or a glob may have no files for a while, but its folder must be there.
+            fixed, *wild = _WILD.split(pattern, 1)
+            if not paths and not os.path.isdir(os.path.dirname(fixed) if wild else pattern):
+                problem = f"there is no file at {pattern}"
+        self._taken_at = time.monotonic()
+        if problem and self._is_first:
+            log.warning("So far %s; waiting for it", problem)
+        if not self._problem:
+            self._well_at = self._taken_at
+        self._problem, self._is_first = problem, False
+        return listed
+
+    def trouble(self) -> str | None:
+        return self._problem if self._taken_at - self._well_at > _MISSING_IS_STUCK_AFTER else None

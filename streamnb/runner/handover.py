@@ -1,0 +1,42 @@
+"""A new job that loads an old one's state folder goes on where that stood in the same files."""
+
+import contextlib
+import logging
+from pathlib import Path
+from typing import Any
+
+from streamnb import storage
+from streamnb.errors import SettingsError
+
+from .job import Job
+from .progress import Progress
+from .state import StateFolder
+
+log = logging.getLogger("streamnb")
+
+
+def handed_over(job: Job) -> dict[str, Any]:
+    """The old job's places in the input and the output. Empty if the input is new."""
+    folder, progress = Path(job.settings.model.get("load", "")), Progress(job.sources)
+    if "load" not in job.settings.model or not storage.checkpoints_in(folder):
+        return {}
+    _, old = storage.read_checkpoint(folder)
+    own = old["runner"][0]
+    positions = {
+        lane: position
+        for lane, position in own["positions"].items()
+        if (source := progress.source_of(lane)) and source.is_about(position[0])
+    }
+    if not positions:
+        return {}
+    with contextlib.closing(StateFolder(folder)):
+        if storage.has_later_batches(folder):
+            raise SettingsError(
+                f"the job in {folder} was killed; start it once as it was and stop it, so that a "
+                "new job can go on from all that it did"
+            )
+    log.info("Going on from where the job in %s stood in its files.", folder)
+    if waiting := old["join"][0].get("counts", {}).get("waiting"):
+        log.warning("Its %s waiting events stay behind, and are not learned.", f"{waiting:,}")
+    rows = old["engine"][0]["position"]
+    return {"positions": positions, "out": own["out"], "output": own["output"], "rows": rows}
