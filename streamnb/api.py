@@ -48,6 +48,6 @@ def run(
         )
     if model is not None and (given := sorted(chosen.model.keys() - {"save"})):
         raise SettingsError(f"model.{given[0]} cannot apply to a model that is already made")
-    summary = supervise(lambda _: make_job(chosen, model, source, out), threading.Event())
+    summary = supervise(lambda: make_job(chosen, model, source, out), threading.Event())
     assert summary is not None
     return summary

@@ -34,7 +34,7 @@ def write(
     mode: int = 0o666,
 ) -> None:
     """Replace `path` in one step: after a crash it holds the old contents or the new."""
-    temporary = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    temporary = path.parent / f".{path.name}.{os.getpid()}.partial"
     try:
         temporary.touch(mode)
         with temporary.open("wb") as file:

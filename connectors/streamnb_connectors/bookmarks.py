@@ -1,10 +1,11 @@
 """The resume token of a source of files. `run` and `serve` share it, so one can take over."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from .batch import Position
 from .reader import Mark
 
 
@@ -26,9 +27,8 @@ def accumulate(tokens: Sequence[Any]) -> Bookmark:
     return Bookmark(last.current, [entry for entry in files.values() if entry[1]], last.ahead)
 
 
-def names_any(token: Any, paths: Iterable[Path]) -> bool:
-    if not isinstance(token, list):  # some other kind of source's
-        return False
-    return not {entry[1] for entry in Bookmark(*token).files}.isdisjoint(
-        map(os.path.abspath, paths)
-    )
+def adopted(positions: Mapping[str, Position], paths: Iterable[Path]) -> dict[str, Position]:
+    """The positions, if they are bookmarks that name any of these files."""
+    token = positions[""].token if "" in positions else None
+    names = {entry[1] for entry in Bookmark(*token).files} if isinstance(token, list) else set()
+    return {} if names.isdisjoint(map(os.path.abspath, paths)) else dict(positions)

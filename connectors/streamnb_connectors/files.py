@@ -5,14 +5,14 @@ import io
 import os
 import sys
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 
 from .batch import Batch, Position, numbered
-from .bookmarks import Bookmark, accumulate, names_any
+from .bookmarks import Bookmark, accumulate, adopted
 from .errors import SourceSettingsError
 from .formats.base import MAX_COLUMNS, Dialect
 from .formats.header import column_names
@@ -155,8 +155,8 @@ class Files(Prefetching):
                 changed[name] = inode, name, reader.mark(), stamp_of(facts)
             self._done = before + facts.st_size
 
-    def is_about(self, token: Any) -> bool:
-        return self.resumable and names_any(token, self.paths)
+    def adopt(self, positions: Mapping[str, Position], edition: str | None) -> dict[str, Position]:
+        return adopted(positions, self.paths) if self.resumable else {}
 
     def progress(self) -> float | None:
         return self._done / self._total if self.resumable and self._total else None

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from .batch import Batch, Position
-from .bookmarks import Bookmark, accumulate, names_any
+from .bookmarks import Bookmark, accumulate, adopted
 from .errors import ConnectorError
 from .files import ParquetReader, open_reader, stamp_of
 from .formats.base import Dialect
@@ -263,8 +263,8 @@ class Follower(Source):
         self._note(inode)
         return file
 
-    def is_about(self, token: Any) -> bool:
-        return names_any(token, self.listing.take().values())
+    def adopt(self, positions: Mapping[str, Position], edition: str | None) -> dict[str, Position]:
+        return adopted(positions, self.listing.take().values())
 
     def lanes(self) -> dict[str, Status]:
         return {"": self._status}

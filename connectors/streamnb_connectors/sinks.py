@@ -42,9 +42,13 @@ class Sink(abc.ABC):
         """Whether all that was written up to `token` is still there."""
         return True
 
-    def is_empty(self) -> bool:
-        """Whether starting afresh would erase nothing."""
-        return True
+    def end(self) -> Any:
+        """The token that would keep all that is there. None if starting afresh erases nothing."""
+        return None
+
+    def edition(self) -> str | None:
+        """As a source's, to tell when the output is an input under another address."""
+        return None
 
     def follow_rotation(self) -> bool:
         """Go on in a new file, if the old one was moved or emptied. Earlier tokens are then void."""
@@ -121,8 +125,8 @@ class TextFile(Sink):
     def holds(self, token: Any) -> bool:
         return not token or (self.path.exists() and self.path.stat().st_size >= token)
 
-    def is_empty(self) -> bool:
-        return not self.resumable or not self.holds(1)
+    def end(self) -> Any:
+        return self.path.stat().st_size if self.resumable and self.holds(1) else None
 
     def follow_rotation(self) -> bool:
         if self._file is None or not self.resumable:
@@ -233,8 +237,8 @@ class WriteBehind(Sink):
     def holds(self, token: Any) -> bool:
         return self.inner.holds(token)
 
-    def is_empty(self) -> bool:
-        return self.inner.is_empty()
+    def end(self) -> Any:
+        return self.inner.end()
 
     def sync(self) -> None:
         self._caught_up().sync()

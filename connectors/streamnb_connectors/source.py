@@ -8,7 +8,7 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from .batch import Batch
+from .batch import Batch, Position
 
 SAMPLE_ROWS = 1000  # the first rows, which settle the columns' types
 
@@ -27,6 +27,7 @@ class Source(abc.ABC):
     resumable = True  # whether a token leads back to its place
     rereadable = True  # whether what came after a token will still be there for a replay
     moves_on = False  # whether starting later would mean starting somewhere else
+    keeps_own_place = False  # whether it goes on from where it stood even without a token
     lost_its_place = False  # after `open`: the events that came after a token are gone
     # Columns that a text format may parse straight to numbers. A hint, which only saves time.
     numeric: frozenset[str] = frozenset()
@@ -48,9 +49,17 @@ class Source(abc.ABC):
         """One token to resume from, for a source whose tokens only say what has changed."""
         return tokens[-1]
 
-    def is_about(self, token: Any) -> bool:
-        """Whether another job's token is surely a place in this very input."""
-        return False
+    def edition(self) -> str | None:
+        """Changes if the input is made anew under the same name. Raises if there is no such input."""
+        return None
+
+    def adopt(self, positions: Mapping[str, Position], edition: str | None) -> dict[str, Position]:
+        """Another job's positions by lane, as far as they are surely in this very input."""
+        return {}
+
+    def reached(self, lane: str) -> Any:
+        """The token after all that has been polled, if it can move on without any event."""
+        return None
 
     def first_token(self, lane: str) -> Any:
         """Where a lane that had no token has started, if that is not simply its beginning."""

@@ -12,7 +12,9 @@ def command(paths: tuple[str, ...], save: str) -> None:
     from streamnb.estimators.kinds import load
     from streamnb.estimators.naive_bayes import NaiveBayes
 
-    if Path(save).resolve() in {Path(path).resolve() for path in paths}:
+    if len(parts := {Path(path).resolve() for path in paths}) < len(paths):
+        raise SettingsError("a part is named twice, and its rows would count twice")
+    if Path(save).resolve() in parts:
         raise SettingsError(f"--save {save} would overwrite one of the parts; choose another path")
     total = None
     for path in paths:

@@ -23,7 +23,7 @@ _LINE_EVERY_SECONDS = 10.0
 
 def work(settings: Settings, stopping: threading.Event, as_json: bool, learns: bool = True) -> None:
     with _progress() as progress:
-        summary = supervise(lambda _: make_job(settings, learns=learns), stopping, progress)
+        summary = supervise(lambda: make_job(settings, learns=learns), stopping, progress)
     report(summary, settings, as_json)
 
 

@@ -81,6 +81,7 @@ class Monitor(Collector):
         problems = [
             trouble for source in runner.job.sources.values() if (trouble := source.trouble())
         ]
+        problems += filter(None, [runner.outage])
         if (silence := time.monotonic() - self._beat) > _STUCK_AFTER_SECONDS:
             problems.append(f"a batch has been stuck for {silence:.0f} s")
         warnings = [warning] if (warning := runner.watch.one_class_warning()) else []

@@ -63,7 +63,7 @@ def serve(settings: Settings, stopping: threading.Event) -> dict[str, Any] | Non
 
     try:
         return supervise(
-            lambda model: make_job(settings, model, learns=learns, follows=True),
+            lambda: make_job(settings, learns=learns, follows=True),
             stopping,
             each_step,
             on_outage,

@@ -72,5 +72,5 @@ def check_unchanged(before: Mapping[str, Any], now: Mapping[str, Any], folder: P
         raise SettingsError(
             f"the settings no longer fit the state in {folder}: {'; '.join(changes)}. "
             f"Put them back, or start a new state folder: --load {folder} keeps the model and the "
-            "place in files, but not the waiting events or the place in topics"
+            "place in the input, but not the waiting events"
         )

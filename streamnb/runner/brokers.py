@@ -2,8 +2,9 @@
 
 from streamnb.config import Settings
 from streamnb_connectors.kafka.options import Address, parse_address
-from streamnb_connectors.kafka.sink import KafkaSink, TransactionalSink, WithDeadLetters
+from streamnb_connectors.kafka.sink import KafkaSink, WithDeadLetters
 from streamnb_connectors.kafka.source import KafkaSource, Offsets
+from streamnb_connectors.kafka.transactions import TransactionalSink
 from streamnb_connectors.sinks import Callback, Sink
 
 

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -26,6 +26,12 @@ class Take(NamedTuple):
     positions: dict[str, Position]  # of those lanes, afterwards
 
 
+def lanes_of(role: str, positions: Mapping[str, Any]) -> dict[str, Position]:
+    """One source's positions, by its own names for its lanes."""
+    ours = (key for key in positions if key.partition("/")[0] == role)
+    return {key.partition("/")[2]: Position(*positions[key]) for key in ours}
+
+
 class Feed:
     """`times_of` gives a batch's usable times, given the latest time of its lane so far."""
 
@@ -40,11 +46,7 @@ class Feed:
 
     def open(self, positions: Mapping[str, Position], numeric: frozenset[str]) -> None:
         for role, source in self.sources.items():
-            stored = {
-                key.partition("/")[2]: position
-                for key, position in positions.items()
-                if key.partition("/")[0] == role and source.resumable
-            }
+            stored = lanes_of(role, positions) if source.resumable else {}
             source.numeric = numeric
             source.open({name: token for name, (token, _) in stored.items() if token is not None})
             for name, (token, skip) in stored.items():
@@ -125,7 +127,7 @@ class Feed:
         lanes = sorted(self._lanes.items())
         ready = [(key, lane) for key, lane in lanes if lane.batches]
         if not ready:
-            return None
+            return Take([], [], None, moved) if (moved := self._move_on()) else None
         if len(lanes) == 1:
             return self._take([(ready[0][0], min(limit, len(ready[0][1].batches[0])))])
         new_labels = [lane for _, lane in ready if lane.role == LABELS and lane.times is None]
@@ -185,7 +187,17 @@ class Feed:
             for key, n in zip(lanes, counts, strict=True)
         ]
         order = np.argsort(np.argsort(owners, kind="stable")) if len(lanes) > 1 else None
-        return Take(lanes, parts, order, {key: self._lanes[key].position for key in lanes})
+        positions = {key: self._lanes[key].position for key in lanes} | self._move_on()
+        return Take(lanes, parts, order, positions)
+
+    def _move_on(self) -> dict[str, Position]:
+        """Move drained lanes past what holds no event, such as a broker's transaction markers."""
+        moved = {}
+        for key, lane in self._lanes.items():
+            token = None if lane.batches else self.sources[lane.role].reached(lane.name)
+            if token not in (None, lane.position.token):
+                moved[key] = lane.position = Position(token)
+        return moved
 
     def retake(self, key: str, count: int, end: Position | None) -> list[Batch]:
         """The next `count` events of one lane, for a replay of a batch that ended at `end`."""

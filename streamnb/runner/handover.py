@@ -1,4 +1,4 @@
-"""A new job that loads an old one's state folder goes on where that stood in the same files."""
+"""A new job that loads an old one's state folder goes on where that stood in the same input."""
 
 import contextlib
 import logging
@@ -7,9 +7,10 @@ from typing import Any
 
 from streamnb import storage
 from streamnb.errors import SettingsError
+from streamnb_connectors.batch import Position
 
+from .feed import lanes_of
 from .job import Job
-from .progress import Progress
 from .state import StateFolder
 
 log = logging.getLogger("streamnb")
@@ -17,17 +18,16 @@ log = logging.getLogger("streamnb")
 
 def handed_over(job: Job) -> dict[str, Any]:
     """The old job's places in the input and the output. Empty if the input is new."""
-    folder, progress = Path(job.settings.model.get("load", "")), Progress(job.sources)
+    folder = Path(job.settings.model.get("load", ""))
     if "load" not in job.settings.model or not storage.checkpoints_in(folder):
         return {}
     _, old = storage.read_checkpoint(folder)
     own = old["runner"][0]
-    positions = {
-        lane: position
-        for lane, position in own["positions"].items()
-        if (source := progress.source_of(lane)) and source.is_about(position[0])
-    }
-    if not positions:
+    positions: dict[str, Position] = {}
+    for role, source in job.sources.items():
+        adopted = source.adopt(lanes_of(role, own["positions"]), own.get("editions", {}).get(role))
+        positions |= {f"{role}/{lane}": position for lane, position in adopted.items()}
+    if not positions and (job.output_name is None or own["out"] != job.output_name):
         return {}
     with contextlib.closing(StateFolder(folder)):
         if storage.has_later_batches(folder):
@@ -35,7 +35,9 @@ def handed_over(job: Job) -> dict[str, Any]:
                 f"the job in {folder} was killed; start it once as it was and stop it, so that a "
                 "new job can go on from all that it did"
             )
-    log.info("Going on from where the job in %s stood in its files.", folder)
+    if not positions:
+        return {}
+    log.info("Going on from where the job in %s stood in its input.", folder)
     if waiting := old["join"][0].get("counts", {}).get("waiting"):
         log.warning("Its %s waiting events stay behind, and are not learned.", f"{waiting:,}")
     rows = old["engine"][0]["position"]

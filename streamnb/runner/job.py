@@ -29,6 +29,12 @@ class Job:
     learns: bool = True
     follows: bool = False
 
+    @property
+    def output_name(self) -> str | None:
+        """Records go on in the same output, or start a new one. Moving it changes nothing."""
+        path = self.settings.output.path
+        return path and Path(path).name
+
 
 def model_parameters(settings: Settings) -> dict[str, Any]:
     return {
@@ -190,6 +196,10 @@ def check_settings(settings: Settings, has_source: bool) -> None:
     topics = {name.rpartition("/")[2] for name in inputs if "://" in name}
     if out in set(inputs) - {"-"} or settings.kafka.dead_letters in topics:
         raise SettingsError("the output or the dead letters would overwrite or feed an input")
+    if out and "://" in out and settings.kafka.dead_letters == out.rpartition("/")[2]:
+        raise SettingsError(
+            "dead letters hold the messages' own bytes, so they need a topic apart from --out"
+        )
     for flag, target, others in (
         ("--out", out, [*inputs, settings.model.get("load"), save]),
         ("--save", save, inputs),

@@ -61,6 +61,14 @@ class Recovery:
             bool(self.saved),
             self.saved["runner"][0] if self.saved else handed_over(self.job),
         )
+        self._editions = own.get("editions", {})
+        for role, source in self.job.sources.items():
+            if self._editions.setdefault(role, source.edition()) != source.edition():
+                raise StreamNBError(
+                    f"{source.identity} is not the one that the state in {self.state.path} has read: it "
+                    "was made anew, or is on another cluster. To read it from its start, start a new "
+                    "job (kafka.job and --state), and --load the old state folder"
+                )
         if self.saved:
             engine.restore(self.saved)
         else:
@@ -92,13 +100,13 @@ class Recovery:
         sink, written, path = self.job.sink, len(entries), self.job.settings.output.path
         if sink is None:
             return written
-        if own["out"] != self._output_name():
-            if not sink.is_empty():
+        if own["out"] != self.job.output_name:
+            if sink.end():
                 raise SettingsError(
                     f"{path} is not the file that the job was writing, and would be erased; "
                     "move it away, or name a new file"
                 )
-        elif self.job.follows and sink.is_empty() and not sink.holds(own["output"]):
+        elif self.job.follows and not sink.end() and not sink.holds(own["output"]):
             log.info("%s was moved or emptied, so records go on in a new file.", path)
         else:
             tokens = [own["output"], *(entry.output for entry in entries)]
@@ -122,11 +130,6 @@ class Recovery:
         self.sequence = entry.sequence
         interleaving = np.array(order) if len(parts) > 1 else None
         return engine.process(parts, interleaving, entry.clock, entry.is_late)
-
-    def _output_name(self) -> str | None:
-        """Records go on in the same output, or start a new one. Moving it changes nothing."""
-        path = self.job.settings.output.path
-        return path and Path(path).name
 
     def log(self, take: Take, clock: float, is_late: bool, durable: bool) -> int:
         """Commit a batch that the engine has taken and the sink written. Returns the bytes logged."""
@@ -154,8 +157,12 @@ class Recovery:
         if join:
             join.ledger.sync()
         own = {"sequence": self.sequence, "settings": self.binding, "positions": positions}
-        own |= {"out": self._output_name(), "output": sink.token() if sink else None}
-        own |= {"job": self.name, "journal": self.journal.journal_token()}
+        own |= {"out": self.job.output_name, "output": sink.token() if sink else None}
+        own |= {
+            "job": self.name,
+            "journal": self.journal.journal_token(),
+            "editions": self._editions,
+        }
         kept = self.state.write(engine.export() | {"runner": (own, {})})
         self.journal.checkpointed(self.state.number, kept)
         if join:  # the checkpoint before this one may still be needed

@@ -1,18 +1,20 @@
 """Moves batches from the feed through the engine to the sink. `commit` owns the order."""
 
 import contextlib
+import logging
 import threading
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from streamnb.engine.engine import Engine, Part
 from streamnb.engine.ledger import Ledger
-from streamnb.errors import StreamNBError
+from streamnb.errors import SettingsError, StreamNBError
 from streamnb.limits import MAX_CELLS
 from streamnb.schema.settling import settle
 from streamnb_connectors.batch import Batch
+from streamnb_connectors.errors import Outage
 from streamnb_connectors.records import Records
 from streamnb_connectors.source import SAMPLE_ROWS
 
@@ -22,6 +24,10 @@ from .job import Job
 from .recovery import Recovery
 from .watch import Watch
 
+log = logging.getLogger("streamnb")
+
+T = TypeVar("T")
+RETRY_SECONDS = 2.0
 _IDLE_SECONDS = 0.005
 _LONGEST_BATCH_SECONDS = 0.1
 # A busy job checkpoints sooner than it is told to, so that a restart has little to do again.
@@ -36,6 +42,7 @@ class Runner:
         self.committing = threading.RLock()  # held until a batch is safe
         self.scoring = threading.RLock()  # held only while the engine works
         self.recovery: Recovery | None = None
+        self.outage: str | None = None
         self._failure: Exception | None = None
         self.checkpointed_at = self._started = time.monotonic()
         self._work = self._checkpoint_cost = 0.0
@@ -70,6 +77,7 @@ class Runner:
             stack.callback(self.feed.close)
             if self.sink:
                 stack.callback(self.sink.close)
+            _check_apart(job)
             resumed = self._catching_up = bool(self.recovery and self.recovery.saved)
             if self.recovery:
                 for records in self.recovery.recover(self.engine, self.feed):
@@ -79,7 +87,7 @@ class Runner:
             self.watch = Watch(job, self.engine)
             if resumed or any(source.moves_on for source in job.sources.values()):
                 self._begin()
-            elif job.follows and self.sink and self.sink.is_empty():
+            elif job.follows and self.sink and not self.sink.end():
                 self._open_sink()
             self.watch.announce(resumed)
             self._stack = stack.pop_all()
@@ -98,13 +106,32 @@ class Runner:
 
     def _open_sink(self) -> None:
         if self.sink and not self._sink_is_open:
-            self.sink.open(self.recovery.output_token if self.recovery else None)
+            goes_on = any(source.keeps_own_place for source in self.job.sources.values())
+            afresh = self.sink.end() if goes_on else None
+            self.sink.open(self.recovery.output_token if self.recovery else afresh)
         self._sink_is_open = True
 
     def _write(self, records: Records) -> None:
         self._open_sink()
         if self.sink and records:
             self.sink.write(records)
+
+    def _patiently(self, action: Callable[[], T]) -> T | None:
+        """A daemon without state has only its memory, so it waits an outage out in place.
+
+        Gives None if the job is stopped meanwhile.
+        """
+        while True:
+            try:
+                result, self.outage = action(), None
+                return result
+            except Outage as outage:
+                if self.recovery or not self.job.follows:
+                    raise
+                log.warning("%s; retrying", outage)
+                self.outage = str(outage)
+            if self.stopping.wait(RETRY_SECONDS):
+                return None
 
     def run(self, progress: Callable[["Runner"], None] = lambda _: None) -> dict[str, Any]:
         """Work until the sources end or `stopping` is set. Returns the summary."""
@@ -129,8 +156,7 @@ class Runner:
             return self.summary()
 
     def _step(self) -> bool:
-        settled = self.engine.schema.settled or EVENTS not in self.job.sources or self._settle()
-        take = self.feed.take(self._next_batch_size()) if settled else None
+        take = self._patiently(self._take)
         with self.committing:
             self._check_running()
             if self._catching_up and not take:
@@ -142,6 +168,10 @@ class Runner:
             elif self._checkpoint_is_due():
                 self.checkpoint()
         return take is not None
+
+    def _take(self) -> Take | None:
+        settled = self.engine.schema.settled or EVENTS not in self.job.sources or self._settle()
+        return self.feed.take(self._next_batch_size()) if settled else None
 
     def _settle(self) -> bool:
         sample = self.feed.sample(SAMPLE_ROWS)
@@ -170,6 +200,8 @@ class Runner:
 
     def submit(self, batch: Batch, durable: bool) -> Records:
         """Add events to the stream, from any thread. They survive a kill once this returns."""
+        if self.outage:
+            raise Outage(self.outage)
         with self.committing:
             try:
                 return self.commit(Take(["http"], [Part(batch)], None, {}), durable)
@@ -195,10 +227,11 @@ class Runner:
             self._adapt_batch_size(
                 sum(len(part.batch) for part in take.parts), time.monotonic() - started
             )
-            self._write(records)
+            self._patiently(lambda: self._write(records))
             if self.recovery:
                 self._journal_bytes += self.recovery.log(take, clock, self._catching_up, durable)
-            self.feed.done_with(take.positions)
+            if not self.outage:  # else the next start takes them again
+                self.feed.done_with(take.positions)
             self.unsaved, self._work = True, self._work + time.monotonic() - started
             if self._checkpoint_is_due():
                 self.checkpoint()
@@ -239,3 +272,10 @@ class Runner:
         summary["rows_this_run"] = summary["rows"] - self.watch.first_row
         summary["stopped_early"] = self.stopping.is_set() and not self.job.follows
         return summary | {"seconds": time.monotonic() - self._started}
+
+
+def _check_apart(job: Job) -> None:
+    """The inputs are asked first, so that a mistyped one makes no output topic."""
+    inputs = {source.edition() for source in job.sources.values()} - {None}
+    if inputs and job.sink and job.sink.edition() in inputs:
+        raise SettingsError("--out is one of the inputs under another address, and would feed it")

@@ -1,17 +1,25 @@
 """Against a real broker, with each client."""
 
 import json
+import os
 import re
 import shutil
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime
 
 import pytest
 from kafka import TopicPartition
 
+import streamnb
+from streamnb_connectors.errors import Outage
+from streamnb_connectors.kafka.cluster import Cluster
+from streamnb_connectors.kafka.options import KafkaSettings
 from tests.support.broker import PASSWORD, USER
 from tests.support.kills import kill_kafka_job
-from tests.support.processes import Daemon, Process, free_port, json_lines, until
-from tests.support.streams import labelled
+from tests.support.processes import Daemon, Process, free_port, json_lines, read_records, until
+from tests.support.streams import labelled, mixed, trained
 
 pytestmark = pytest.mark.xdist_group("broker")
 
@@ -99,7 +107,11 @@ def test_fencing_and_an_empty_state(broker, client, topic, command, here):
         shutil.copytree("first", "second")
         with Daemon(*job, "second") as second:
             broker.produce(topic, encoded(labelled(10)))
-            assert (first.wait(), "fenced" in first.log) == (1, True), first.log
+            assert (first.wait(), "fenced" in first.log, "Traceback" in first.log) == (
+                1,
+                True,
+                False,
+            ), first.log
             until(lambda: len(scores(broker, topic)) >= 20)
             second.stop()
     assert [record["id"] for record in scores(broker, topic)] == list(range(20))
@@ -159,6 +171,143 @@ def test_without_state_a_daemon_goes_on_from_the_groups_offsets(broker, client, 
             daemon.stop()
             assert "at least once" in daemon.log
     assert len(scores(broker, topic)) == 20
+
+
+def test_without_state_a_restart_neither_skips_nor_repeats_nor_erases(broker, client, topic, here):
+    broker.create(source := f"{topic}-in", 3)
+    broker.produce(source, encoded(labelled(30)), partitions=3)
+    job = (broker.url(source), *client, "--out", "out.jsonl", "--set", "kafka.start=latest")
+    for total in range(3):
+        with Daemon(*job) as daemon:
+            until(lambda total=total: len(read_records("out.jsonl")) >= total)
+            time.sleep(0.5)
+            daemon.stop()
+        assert len(read_records("out.jsonl")) == total
+        broker.produce(source, encoded(labelled(1)))
+
+
+def test_without_state_an_outage_loses_nothing_and_leaks_nothing(broker, client, topic):
+    def holds(what):
+        return len(os.listdir(f"/proc/{daemon.process.pid}/{what}"))
+
+    broker.produce(topic, encoded([{"id": 1, "x": 1}]))
+    job = (broker.url(topic), *client, "--id", "id", "--out", broker.url(f"{topic}-out"))
+    with Daemon(*job) as daemon, ThreadPoolExecutor() as threads:
+        until(lambda: scores(broker, topic))
+        broker.stop()
+        try:
+            before, asked = holds("fd"), threads.submit(daemon.post, "/predict", {"id": 2, "x": 2})
+            until(lambda: daemon.log.count("retrying") > 1)  # the source's, and then the sink's
+            assert (daemon.request("/learn", {"label": "a"})[0], daemon.request("/health")[0]) == (
+                503,
+                503,
+            )
+            assert holds("fd") < before + 30
+        finally:
+            broker.start()
+        assert asked.result()["id"] == 2
+        broker.produce(topic, encoded({"id": n, "label": "a"} for n in (1, 2)))
+        until(lambda: daemon.summary()["labels"]["joined"] == 2)
+    assert {record["id"] for record in scores(broker, topic)} == {1, 2}
+
+
+def test_a_failed_connection_leaves_no_thread():
+    before = threading.active_count()
+    with pytest.raises(Outage):
+        Cluster(f"127.0.0.1:{free_port()}", KafkaSettings())
+    assert threading.active_count() <= before
+
+
+def test_expired_transaction_markers_are_no_loss(broker, client, topic, command):
+    job = (
+        "run",
+        broker.url(topic),
+        *client,
+        "--out",
+        broker.url(f"{topic}-out"),
+        "--state",
+        "state",
+    )
+    broker.produce(topic, encoded(labelled(50)), transactional_id=topic)
+    until(lambda: len(broker.read(topic)) == 50)
+    assert command(*job, "--json").json["rows"] == 50
+    with broker.admin() as admin:
+        admin.delete_records({TopicPartition(topic, 0): 51})
+    assert command(*job, "--json").json["rows"] == 50
+
+
+def test_a_topic_that_is_made_anew_is_named_and_a_new_job_can_go_on(broker, client, topic, command):
+    def rows(state, *flags):
+        return command("run", broker.url(topic), *client, "--json", "--state", state, *flags)
+
+    broker.produce(topic, encoded(labelled(10)))
+    rows("first")
+    broker.produce(topic, encoded(labelled(5)))
+    assert rows("second", "--load", "first").json["rows_this_run"] == 5
+    with Daemon(broker.url(topic), *client, "--state", "second") as daemon, broker.admin() as admin:
+        admin.delete_topics([topic])
+        until(lambda: "is gone" in daemon.log)
+        time.sleep(1)
+        broker.create(topic)
+        broker.produce(topic, encoded(labelled(40)))
+        assert (daemon.wait(), "made anew" in daemon.log) == (1, True), daemon.log
+    assert "made anew" in rows("second").err
+    assert rows("third", "--load", "second").json["rows_this_run"] == 40
+    assert streamnb.load("third").describe()["rows_learned"] == 55
+
+
+@pytest.mark.parametrize("state", [(), ("--state", "state")], ids=["plain", "exact"])
+def test_what_a_topic_refuses_never_stalls_the_stream(broker, client, topic, command, state):
+    broker.create(f"{topic}-out-dead-letters", configs={"max.message.bytes": "100000"})
+    broker.produce(topic, [b"x" * 200_000] * 3 + encoded(labelled(30)))
+    job = ("run", broker.url(topic), *client, "--out")
+    assert command(*job, broker.url(f"{topic}-out"), *state).status == 0
+    assert (len(scores(broker, topic)), len(broker.read(f"{topic}-out-dead-letters"))) == (33, 3)
+    broker.create(f"{topic}-compact", configs={"cleanup.policy": "compact"})
+    refused = command(*job, broker.url(f"{topic}-compact"), *(state and ("--state", "other")))
+    assert (refused.status, f"{topic}-compact" in refused.err, "needs a key" in refused.err) == (
+        1,
+        True,
+        True,
+    )
+
+
+def test_slips_are_refused_before_any_harm(broker, topic, command):
+    def error(source, out, *settings):
+        flags = (part for setting in settings for part in ("--set", f"kafka.{setting}"))
+        result = command("run", source, "--out", out, "--state", "state", *flags)
+        assert result.status == 2
+        return result.err
+
+    source, out = broker.url(topic), broker.url(f"{topic}-out")
+    assert "would feed it" in error(source, source.replace("127.0.0.1", "localhost"))
+    assert "apart from --out" in error(source, out, f"dead_letters={topic}-out")
+    assert "kafka.job" in error(source, out, "job=fraud scores")
+    assert "cannot read no.pem" in error(source, out, "security_protocol=SSL", "ca_file=no.pem")
+    assert "has no topic" in error(f"{source}-typo", out)
+    with broker.admin() as admin:
+        assert f"{topic}-out" not in admin.list_topics()
+
+
+def test_replicas_start_where_they_are_told(broker, client, topic, here):
+    trained(streamnb.NaiveBayes(), mixed(10)).save("m.snb")
+    broker.produce(topic, encoded([{"id": "old"}]))
+    time.sleep(0.01)
+    start = f"kafka.start={datetime.now(UTC).isoformat()}"
+    broker.produce(topic, encoded([{"id": "new"}]))
+    replica = (
+        "--score-only",
+        "--load",
+        "m.snb",
+        "--id",
+        "id",
+        "--out",
+        "out.jsonl",
+        "--set",
+        start,
+    )
+    with Daemon(broker.url(topic), *client, *replica):
+        assert [record["id"] for record in until(lambda: read_records("out.jsonl"))] == ["new"]
 
 
 def test_tls_and_a_login(broker, client, topic, command):

@@ -57,3 +57,5 @@ def test_the_command_reports_what_is_dropped(command):
         in command("merge", "a.snb", "b.snb", "--save", "sum.snb").out
     )
     assert streamnb.load("sum.snb").classes == ["a", "b"]
+    assert "named twice" in command("merge", "a.snb", "./a.snb", "--save", "sum.snb").err
+    assert command("merge", "a.snb", "b.snb", "--save", ".").status == 1

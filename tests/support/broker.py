@@ -126,9 +126,9 @@ class Broker:
     def admin(self):
         return KafkaAdminClient(bootstrap_servers=self.servers)
 
-    def create(self, topic, partitions=1):
+    def create(self, topic, partitions=1, **more):
         with self.admin() as admin:
-            wanted = {"num_partitions": partitions, "replication_factor": 1}
+            wanted = {"num_partitions": partitions, "replication_factor": 1, **more}
             admin.create_topics({topic: wanted}, wait_for_metadata=True)
 
     def produce(self, topic, values, keys=None, partitions=1, **options):

@@ -1,31 +1,39 @@
 """Questions about topics and offsets. They are rare, so kafka-python asks them for both clients."""
 
 import contextlib
+import gc
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
-from kafka import KafkaAdminClient, KafkaConsumer, TopicPartition, errors
+from kafka import KafkaAdminClient, KafkaConsumer, OffsetAndMetadata, TopicPartition, errors
+from kafka.admin import ConfigResource
 
 from streamnb_connectors.errors import ConnectorError, Outage
 
 from .options import KafkaSettings
-from .python_client import connection, first_failure
+from .python_client import connect, first_failure
 
 _MILLISECONDS = 5000
+
+
+class Topic(NamedTuple):
+    id: str  # a topic that is made anew gets another
+    partitions: list[int]
 
 
 class Cluster:
     def __init__(self, servers: str, settings: KafkaSettings, group: str | None = None) -> None:
         self.servers, self.settings = servers, settings
-        self._options = connection(servers, settings) | {"request_timeout_ms": _MILLISECONDS}
         self._admin: Any = None
         with self._explaining():
-            self._consumer = KafkaConsumer(
+            self._consumer = connect(
+                KafkaConsumer,
+                servers,
+                settings,
                 group_id=group,
                 enable_auto_commit=False,
                 isolation_level="read_committed",
-                allow_auto_create_topics=False,
-                **(self._options | {"request_timeout_ms": 50_000}),
+                request_timeout_ms=50_000,
             )
 
     @contextlib.contextmanager
@@ -36,6 +44,7 @@ class Cluster:
         except errors.AuthorizationError as error:
             raise ConnectorError(f"Kafka at {self.servers} refused permission: {error}") from error
         except (errors.KafkaError, OSError) as error:
+            gc.collect()  # the client leaves each failed socket to the collector, which seldom runs
             cause = first_failure.error if isinstance(error, errors.KafkaTimeoutError) else None
             who = f"{self.settings.username!r} by {self.settings.sasl_mechanism}"
             if isinstance(cause := cause or error, errors.SaslAuthenticationFailedError):
@@ -51,23 +60,32 @@ class Cluster:
 
     @property
     def admin(self) -> Any:
-        self._admin = self._admin or KafkaAdminClient(**self._options)
+        self._admin = self._admin or connect(
+            KafkaAdminClient, self.servers, self.settings, request_timeout_ms=_MILLISECONDS
+        )
         return self._admin
 
-    def partitions(self, topic: str) -> list[int]:
-        """Empty if there is no such topic."""
+    def describe(self, topic: str) -> Topic | None:
         with self._explaining():
             if topic not in self.admin.list_topics():
-                return []
+                return None
             (described,) = self.admin.describe_topics([topic])
             numbers = sorted(partition["partition_index"] for partition in described["partitions"])
             if set(numbers) != self._consumer.partitions_for_topic(topic):
                 self._consumer.topics()  # has it look again
-        return numbers
+        return Topic(str(described.get("topic_id")), numbers) if numbers else None
+
+    def largest_message(self, topic: str) -> int | None:
+        """In bytes, if we may know."""
+        wanted = ConfigResource("topic", topic, ["max.message.bytes"])
+        with contextlib.suppress(errors.KafkaError, KeyError):
+            found = self.admin.describe_configs([wanted], config_filter="all")
+            return int(found["topic"][topic]["max.message.bytes"]["value"])
+        return None
 
     def create(self, topic: str, partitions: int = -1, **configs: str) -> None:
         """Make a topic unless it is there. The cluster's defaults settle what is not given."""
-        if not self.partitions(topic):
+        if not self.describe(topic):
             wanted = {"num_partitions": partitions, "replication_factor": -1}
             wanted_configs = {name.replace("_", "."): value for name, value in configs.items()}
             with self._explaining(), contextlib.suppress(errors.TopicAlreadyExistsError):
@@ -102,6 +120,14 @@ class Cluster:
             return {partition: offset for partition, offset in found.items() if offset is not None}
 
         return self._by_number(ask, topic, numbers)
+
+    def commit(self, topic: str, offsets: dict[int, int]) -> None:
+        """Set the group's offsets, unless it has members, who have then set them already."""
+        wanted = {
+            TopicPartition(topic, n): OffsetAndMetadata(at, "", -1) for n, at in offsets.items()
+        }
+        with self._explaining(), contextlib.suppress(errors.CommitFailedError):
+            self._consumer.commit(wanted, timeout_ms=3 * _MILLISECONDS)
 
     def trim(self, topic: str, before: int) -> None:
         with self._explaining():

@@ -2,7 +2,7 @@
 
 import contextlib
 import logging
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import groupby
 from typing import Any
 
@@ -12,7 +12,7 @@ from confluent_kafka import KafkaError, KafkaException, Message, TopicPartition
 from streamnb_connectors.errors import Outage
 
 from .options import Address, KafkaSettings
-from .seam import Fetched, Key, OffsetsGone, as_outage
+from .seam import Fetched, Key, OffsetsGone, as_outage, refuse_if_lasting, within
 
 _quiet = logging.Logger("librdkafka", logging.CRITICAL + 1)
 _SECONDS = 30  # for each step of a transaction
@@ -70,10 +70,11 @@ class Consumer:
     def fetch(self, most: int, seconds: float) -> dict[int, Fetched]:
         with as_outage(KafkaException):
             messages = self.consumer.consume(most, seconds)
-        for error in filter(None, map(Message.error, messages)):
-            if error.code() == KafkaError._AUTO_OFFSET_RESET:
-                raise OffsetsGone(error.str())
-            raise Outage(f"Kafka: {error.str()}")
+        if errors := list(filter(None, map(Message.error, messages))):
+            if any(error.code() == KafkaError._AUTO_OFFSET_RESET for error in errors):
+                raise OffsetsGone(errors[0].str())
+            if not (messages := [message for message in messages if not message.error()]):
+                raise Outage(f"Kafka: {errors[0].str()}")
         fetched: dict[Any, Any] = {}
         for partition, group in groupby(messages, Message.partition):
             run, columns = list(group), fetched.setdefault(partition, Fetched([], [], [], []))
@@ -102,19 +103,23 @@ class Consumer:
 
     def close(self) -> None:
         if self._consumer is not None:
-            self.consumer.close()
+            with contextlib.suppress(Outage):  # leaving a group waits for the broker
+                within(5, self.consumer.close)
 
 
 class Producer:
-    def __init__(self, servers: str, settings: KafkaSettings, transactional_id: str | None) -> None:
+    def __init__(
+        self, servers: str, settings: KafkaSettings, transactional_id: str | None, most_bytes: int
+    ) -> None:
         self._failure: Any = None
         self._offset: int | None = None
-        self._transactional = transactional_id is not None
+        self._topics: set[str] = set()
         options = _connection(servers, settings) | {
             "enable.idempotence": True,
             "compression.type": settings.compression,
             "partitioner": "murmur2_random",  # as the Java client and kafka-python place keys
             "queue.buffering.max.messages": 0,
+            "batch.size": most_bytes,
         }
         with as_outage(KafkaException):
             if transactional_id:
@@ -132,6 +137,16 @@ class Producer:
     def _note(self, error: Any, message: Any) -> None:
         self._failure, self._offset = self._failure or error, message.offset()
 
+    @contextlib.contextmanager
+    def _writing(self) -> Iterator[None]:
+        # A fatal error, such as being fenced, that meets a callback comes out as a `SystemError`.
+        with as_outage(KafkaException, BufferError, SystemError):
+            try:
+                yield
+            except KafkaException as error:
+                refuse_if_lasting(error.args[0].code(), " or ".join(sorted(self._topics)))
+                raise
+
     def begin(self) -> None:
         with as_outage(KafkaException):
             self.producer.begin_transaction()
@@ -140,7 +155,8 @@ class Producer:
         self, topic: str, values: Sequence[bytes | None], keys: Sequence[Key], headers: Any = None
     ) -> None:
         produce = self.producer.produce
-        with as_outage(KafkaException, BufferError):
+        self._topics |= {topic} if values else set()
+        with self._writing():
             if headers:
                 for value, key in zip(values, keys, strict=True):
                     produce(topic, value, key, headers=headers)
@@ -149,20 +165,20 @@ class Producer:
                     produce(topic, value, key)
 
     def send_tracked(self, topic: str, value: bytes, key: bytes) -> None:
-        with as_outage(KafkaException, BufferError):
+        with self._writing():
             self.producer.produce(topic, value, key, on_delivery=self._note)
 
     def flush(self) -> int | None:
-        with as_outage(KafkaException):
+        with self._writing():
             unsent = self.producer.flush(_SECONDS)
-        if unsent or self._failure:
-            raise Outage(
-                f"Kafka: {self._failure.str() if self._failure else 'the broker does not answer'}"
-            )
+            if self._failure:
+                raise KafkaException(self._failure)
+        if unsent:
+            raise Outage("Kafka does not answer")
         return self._offset
 
     def commit(self, offsets: Mapping[tuple[str, int], int]) -> None:
-        with as_outage(KafkaException):
+        with self._writing():
             if offsets:
                 wanted = [
                     TopicPartition(*partition, offset) for partition, offset in offsets.items()

@@ -1,13 +1,16 @@
 """Where a topic is, and how to talk to its cluster."""
 
+import datetime
+import os
 import re
-from typing import Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
 import msgspec
 
 from streamnb_connectors.errors import SourceSettingsError
 
 _URL = re.compile(r"kafka://([^/@\s]+)/([\w.-]{1,249})", re.ASCII)
+Name = Annotated[str, msgspec.Meta(pattern=r"^[A-Za-z0-9._-]{1,240}$")]  # as a topic's must be
 
 
 class Address(NamedTuple):
@@ -28,8 +31,8 @@ def parse_address(url: str) -> Address:
 class KafkaSettings(msgspec.Struct):
     client: Literal["auto", "python", "confluent"] = "auto"
     start: str = "earliest"  # or "latest", or an ISO time
-    job: str | None = None  # the group id and the transactional id
-    dead_letters: str | None = None
+    job: Name | None = None  # the group id and the transactional id
+    dead_letters: Name | None = None
     compression: Literal["none", "gzip", "snappy", "lz4", "zstd"] = "none"
     security_protocol: Literal["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"] = "PLAINTEXT"
     sasl_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] = "PLAIN"
@@ -39,6 +42,15 @@ class KafkaSettings(msgspec.Struct):
     cert_file: str | None = None
     key_file: str | None = None
     key_password: str | None = None
+
+    def start_milliseconds(self) -> int:
+        try:
+            moment = datetime.datetime.fromisoformat(self.start)
+        except ValueError:
+            raise SourceSettingsError(
+                f"kafka.start must be earliest, latest or an ISO time, not {self.start!r}"
+            ) from None
+        return int(1000 * moment.replace(tzinfo=moment.tzinfo or datetime.UTC).timestamp())
 
     def security(self, names: dict[str, str]) -> dict[str, Any]:
         """The security settings that are in use, under a client's own names for them."""
@@ -52,6 +64,9 @@ class KafkaSettings(msgspec.Struct):
             raise SourceSettingsError(
                 "certificates need a kafka.security_protocol of SSL or SASL_SSL"
             )
+        for name in "ca_file", "cert_file", "key_file":
+            if (path := getattr(self, name)) and not os.access(path, os.R_OK):
+                raise SourceSettingsError(f"kafka.{name}: cannot read {path}")
         values = {
             theirs: getattr(self, ours)
             for ours, theirs in names.items()

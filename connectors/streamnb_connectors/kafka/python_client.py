@@ -14,10 +14,12 @@ from kafka.errors import (
     NoOffsetForPartitionError,
     OffsetOutOfRangeError,
     RequestTimedOutError,
+    SaslAuthenticationFailedError,
 )
+from kafka.net.compat import KafkaNetClient
 
 from .options import Address, KafkaSettings
-from .seam import Fetched, Key, OffsetsGone, as_outage
+from .seam import Fetched, Key, OffsetsGone, as_outage, refuse_if_lasting
 
 _TIMEOUTS = (KafkaTimeoutError, RequestTimedOutError)
 
@@ -30,7 +32,8 @@ class _FirstFailure(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         for cause in record.args or ():  # the last try tends to time out, which says the least
             if isinstance(cause, Exception) and not isinstance(cause, _TIMEOUTS):
-                self.error = self.error or cause
+                is_refusal = isinstance(cause, SaslAuthenticationFailedError)
+                self.error = cause if is_refusal else self.error or cause
 
 
 first_failure = _FirstFailure()
@@ -49,17 +52,25 @@ _SECURITY = {
 }
 
 
-def connection(servers: str, settings: KafkaSettings) -> dict[str, Any]:
-    own = {
-        "bootstrap_servers": servers.split(","),
-        "client_id": "streamnb",
-        "bootstrap_timeout_ms": 6000,
-    }
-    return (
-        own
-        | {"reconnect_backoff_max_ms": 1000, "retry_backoff_ms": 10}
-        | settings.security(_SECURITY)
-    )
+def connect(kind: Any, servers: str, settings: KafkaSettings, **options: Any) -> Any:
+    """A consumer, producer or admin client. It makes no topic, and a failure leaves no thread."""
+    networks = []
+
+    def make_network(**configs: Any) -> Any:
+        networks.append(network := KafkaNetClient(**configs))
+        network.cluster.config["allow_auto_create_topics"] = False  # the option is not passed on
+        return network
+
+    own = {"client_id": "streamnb", "bootstrap_timeout_ms": 6000, "kafka_client": make_network}
+    own |= {"reconnect_backoff_max_ms": 1000, "retry_backoff_ms": 10}
+    try:
+        return kind(
+            bootstrap_servers=servers.split(","), **own, **settings.security(_SECURITY), **options
+        )
+    except BaseException:
+        for network in networks:
+            network.close()
+        raise
 
 
 def _next(offset: int) -> Any:
@@ -68,12 +79,12 @@ def _next(offset: int) -> Any:
 
 class Consumer:
     def __init__(self, address: Address, settings: KafkaSettings, group: str) -> None:
-        self.topic, self._consumer = address.topic, None
-        self._options = connection(address.servers, settings) | {
+        self.address, self.settings, self.topic = address, settings, address.topic
+        self._consumer = None
+        self._options = {
             "group_id": group,
             "enable_auto_commit": False,
             "isolation_level": "read_committed",
-            "allow_auto_create_topics": False,
             "metrics_enabled": False,
             "fetch_max_wait_ms": 100,
             "session_timeout_ms": 10_000,
@@ -82,8 +93,12 @@ class Consumer:
 
     def _connect(self, reset: str) -> Any:
         with as_outage(KafkaError):
-            self.consumer = self._consumer = self._consumer or KafkaConsumer(
-                auto_offset_reset=reset, **self._options
+            self.consumer = self._consumer = self._consumer or connect(
+                KafkaConsumer,
+                self.address.servers,
+                self.settings,
+                auto_offset_reset=reset,
+                **self._options,
             )
         return self.consumer
 
@@ -135,17 +150,21 @@ class Consumer:
 
 
 class Producer:
-    def __init__(self, servers: str, settings: KafkaSettings, transactional_id: str | None) -> None:
-        self.group, self._futures, self._tracked = transactional_id, list[Any](), None
+    def __init__(
+        self, servers: str, settings: KafkaSettings, transactional_id: str | None, most_bytes: int
+    ) -> None:
+        self.group, self._futures, self._tracked = transactional_id, dict[str, list[Any]](), None
         with as_outage(KafkaError):
-            self.producer = KafkaProducer(
+            self.producer = connect(
+                KafkaProducer,
+                servers,
+                settings,
                 transactional_id=transactional_id,
                 compression_type=None if settings.compression == "none" else settings.compression,
-                batch_size=512 << 10,
+                batch_size=min(512 << 10, most_bytes),
                 linger_ms=1000,  # each batch is flushed
                 max_block_ms=15_000,
                 metrics_enabled=False,
-                **connection(servers, settings),
             )
             if transactional_id:
                 self.producer.init_transactions()
@@ -161,23 +180,29 @@ class Producer:
         with as_outage(KafkaError):
             # Placing a message is a good part of sending it, so those without keys go together.
             shared = random.choice(sorted(self.producer.partitions_for(topic)))
-            self._futures += [
-                send(topic, value, key, headers, shared if key is None else None, now)
-                for value, key in zip(values, keys, strict=True)
-            ]
+            self._futures.setdefault(topic, []).extend(
+                [
+                    send(topic, value, key, headers, shared if key is None else None, now)
+                    for value, key in zip(values, keys, strict=True)
+                ]
+            )
 
     def send_tracked(self, topic: str, value: bytes, key: bytes) -> None:
         self.send(topic, [value], [key])
-        self._tracked = self._futures[-1]
+        self._tracked = self._futures[topic][-1]
 
     def flush(self) -> int | None:
         """`flush` does not raise, and a commit can succeed although records were rejected."""
-        futures, self._futures = self._futures, []
+        futures, self._futures = self._futures, {}
         with as_outage(KafkaError):
             self.producer.flush()
-            for future in futures:
-                if not future.succeeded():
-                    future.get(timeout=0)
+            failed = [
+                (topic, f) for topic, some in futures.items() for f in some if not f.succeeded()
+            ]
+            for topic, future in failed:
+                refuse_if_lasting(getattr(future.exception, "errno", None), topic)
+            for _, future in failed:
+                future.get(timeout=0)
             return None if self._tracked is None else int(self._tracked.get(timeout=0).offset)
 
     def commit(self, offsets: Mapping[tuple[str, int], int]) -> None:

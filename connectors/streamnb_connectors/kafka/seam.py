@@ -14,6 +14,13 @@ from .options import KafkaSettings
 
 T = TypeVar("T")
 Key = bytes | None
+_LASTING = {
+    10: "a message is over the topic's max.message.bytes",
+    18: "a batch is over the topic's segment.bytes",
+    29: "there is no permission to write to it",
+    32: "the topic does not take this machine's time as a timestamp",
+    87: "it is an invalid record; a compacted topic needs a key on every event",
+}
 
 
 class Fetched(NamedTuple):
@@ -73,6 +80,12 @@ def as_outage(*kinds: type[BaseException]) -> Iterator[None]:
         raise Outage(f"Kafka: {error}") from error
 
 
+def refuse_if_lasting(code: int | None, topics: str) -> None:
+    """A write that failed with one of these protocol errors would fail again, so it is no outage."""
+    if code in _LASTING:
+        raise ConnectorError(f"Kafka refused a write to {topics}: {_LASTING[code]}")
+
+
 def within(seconds: float, call: Callable[[], T]) -> T:
     """A watchdog: either client can wait for ever on a transaction that a restart has cut.
 
@@ -90,4 +103,4 @@ def within(seconds: float, call: Callable[[], T]) -> T:
     try:
         return outcome.result(seconds)
     except TimeoutError:
-        raise Outage(f"Kafka has not finished a transaction in {seconds:.0f} s") from None
+        raise Outage(f"Kafka has not finished a write in {seconds:.0f} s") from None

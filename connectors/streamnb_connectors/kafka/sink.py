@@ -1,29 +1,19 @@
-"""Writes records to a topic: at least once, or exactly once together with a journal."""
+"""Writes records to a topic at least once, and unusable messages to another."""
 
-import contextlib
-import logging
-import os
-import time
-from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
-from streamnb_connectors.batch import Position
-from streamnb_connectors.errors import ConnectorError, Outage, SourceSettingsError
+from streamnb_connectors.errors import Outage
 from streamnb_connectors.records import Records
-from streamnb_connectors.sinks import Journal, Sink
+from streamnb_connectors.sinks import Sink
 
 from .cluster import Cluster
 from .options import Address, KafkaSettings
 from .seam import Producer, client, within
 
-log = logging.getLogger("streamnb")
-
 _MOST_BYTES = 900_000  # in one message, under the broker's usual limit
-_MOST_SECONDS = 20.0  # for one step of a transaction
-_TRIM_EVERY_SECONDS = 600.0
-# The keys of the journal's messages. A long entry is parts and then an entry.
-ENTRY, PART, OWNER = b"entry", b"part", b"owner"
-_THIS_PROCESS = os.urandom(8).hex().encode()
+_HEADER_BYTES = 2000
+_TOO_LARGE = b'{"id":null,"error":"the record is too large for a Kafka message"}'
+MOST_SECONDS = 20.0  # for one step of a transaction
 
 
 class KafkaSink(Sink):
@@ -34,6 +24,7 @@ class KafkaSink(Sink):
         self.identity = f"the Kafka topic {address.topic}"
         self._cluster: Cluster | None = None
         self._producer: Producer | None = None
+        self._most_bytes = _MOST_BYTES
 
     @property
     def producer(self) -> Producer:
@@ -44,25 +35,50 @@ class KafkaSink(Sink):
         if self._cluster is None:
             self._cluster = Cluster(self.address.servers, self.settings)
             for topic in filter(None, [self.address.topic, self.dead_letters]):
-                self._cluster.create(topic)
+                self._provide(topic)
         return self._cluster
+
+    def _provide(self, topic: str, partitions: int = -1, **configs: str) -> None:
+        self.connect().create(topic, partitions, **configs)
+        if limit := self.connect().largest_message(topic):
+            self._most_bytes = min(self._most_bytes, max(limit * 9 // 10 - _HEADER_BYTES, 500))
+
+    def edition(self) -> str | None:
+        described = self.connect().describe(self.address.topic)
+        return described and described.id
+
+    def _start_producer(self, transactional_id: str | None) -> None:
+        make, most = client(self.settings).Producer, self._most_bytes
+        self._producer = within(
+            3 * MOST_SECONDS,
+            lambda: make(self.address.servers, self.settings, transactional_id, most),
+        )
 
     def open(self, token: Any) -> None:
         self.connect()
-        self._producer = self._producer or client(self.settings).Producer(
-            self.address.servers, self.settings, None
-        )
+        if self._producer is None:
+            self._start_producer(None)
 
     def write(self, records: Records) -> None:
-        self.send(records)
-        self.producer.flush()
+        """After an `Outage` it may be called again."""
+        self.open(None)
+        try:
+            self.send(records)
+            within(MOST_SECONDS, self.producer.flush)
+        except Outage:
+            self.producer.close()
+            self._producer = None
+            raise
 
     def send(self, records: Records) -> None:
-        keys = records.message_keys or [None] * len(records)
+        keys, most = records.message_keys or [None] * len(records), self._most_bytes
+        if max(map(len, filter(None, keys)), default=0) > most // 2:
+            keys = [None if key and len(key) > most // 2 else key for key in keys]
         if self.address.topic:
             values = records.json_lines().split(b"\n")[:-1]
-            if max(map(len, values)) + max(map(len, filter(None, keys)), default=0) > _MOST_BYTES:
-                values, keys = zip(*map(_fitted, values, keys), strict=True)  # type: ignore[assignment]
+            if max(map(len, values)) > most // 2:  # what the broker would refuse must not stall us
+                pairs = zip(values, keys, strict=True)
+                values = [_TOO_LARGE if len(v) + len(key or b"") > most else v for v, key in pairs]
             self.producer.send(self.address.topic, values, keys)
         for at, refusal in records.refusals.items():
             if self.dead_letters and refusal.payload:
@@ -70,20 +86,13 @@ class KafkaSink(Sink):
                 headers = [
                     (f"streamnb.{name}", str(value).encode()) for name, value in facts.items()
                 ]
-                payload = refusal.payload[: _MOST_BYTES - len(keys[at] or b"")]
+                payload = refusal.payload[: most - len(keys[at] or b"")]
                 self.producer.send(self.dead_letters, [payload], [keys[at]], headers)
 
     def close(self) -> None:
         for part in self._producer, self._cluster:
             if part is not None:
                 part.close()
-
-
-def _fitted(value: bytes, key: bytes | None) -> tuple[bytes, bytes | None]:
-    """A record that the broker would refuse must not stall the stream."""
-    if len(value) + len(key or b"") <= _MOST_BYTES:
-        return value, key
-    return b'{"id":null,"error":"the record and its key are too large for a Kafka message"}', None
 
 
 class WithDeadLetters(Sink):
@@ -107,8 +116,8 @@ class WithDeadLetters(Sink):
     def holds(self, token: Any) -> bool:
         return self.inner.holds(token)
 
-    def is_empty(self) -> bool:
-        return self.inner.is_empty()
+    def end(self) -> Any:
+        return self.inner.end()
 
     def follow_rotation(self) -> bool:
         return self.inner.follow_rotation()
@@ -119,130 +128,3 @@ class WithDeadLetters(Sink):
     def close(self) -> None:
         self.inner.close()
         self.letters.close()
-
-
-class TransactionalSink(KafkaSink, Journal):
-    """A batch's records, its journal entry and the group's offsets commit together or not at all.
-
-    `inputs` are the topics on this cluster whose offsets go in each transaction.
-    """
-
-    resumable = True
-
-    def __init__(
-        self,
-        address: Address,
-        settings: KafkaSettings,
-        dead_letters: str | None,
-        inputs: Collection[str],
-    ) -> None:
-        super().__init__(address, settings, dead_letters)
-        self.inputs = inputs
-        self._in_transaction = False
-        self._offset = self._older_checkpoint = 0  # places in the journal
-        self._trimmed_at = time.monotonic()
-
-    @property
-    def topic(self) -> str:
-        return f"{self.job}-journal"
-
-    def replay(self, checkpoint: int, token: Any) -> Iterator[bytes]:
-        cluster = self.connect()
-        cluster.create(
-            self.topic, 1, retention_ms="-1", retention_bytes="-1", cleanup_policy="delete"
-        )
-        self._check_may_take_over(cluster, token)
-        make = client(self.settings).Producer
-        # This fences any older instance and ends its open transaction, so the journal holds still.
-        self._producer = within(
-            3 * _MOST_SECONDS, lambda: make(self.address.servers, self.settings, self.job)
-        )
-        self._commit(OWNER, _THIS_PROCESS, {})
-        _OWNED.add(self.job)
-        self._older_checkpoint, parts = token or 0, []
-        for key, value in self._read(token or 0, self._offset):
-            if key != OWNER:
-                parts.append(value)
-            if key == ENTRY:
-                yield b"".join(parts)
-                parts = []
-
-    def _check_may_take_over(self, cluster: Cluster, token: int | None) -> None:
-        """Before fencing anyone: a start that is going to be refused must not stop a running job."""
-        first, end = cluster.beginnings(self.topic, [0])[0], cluster.ends(self.topic, [0])[0]
-        if token is None and (first or any(key == ENTRY for key, _ in self._read(0, end))):
-            raise SourceSettingsError(
-                f"the state folder is empty, but this job has a journal in the topic {self.topic}, so "
-                "starting afresh would write every record again. Put the state folder back. Or, to "
-                "start a new job, set kafka.job to a new name or delete that topic"
-            )
-        if token is not None and (token < first or not end):
-            raise ConnectorError(
-                f"the state needs the journal {self.topic} from offset {token}, but it now holds "
-                f"{first} to {end}. Use a newer state folder, or start a new job with --load"
-            )
-        if token is not None and self.job in _OWNED:  # back from an outage, or from being fenced?
-            owners = [value for key, value in self._read(token, end) if key == OWNER]
-            if owners and owners[-1] != _THIS_PROCESS:
-                raise ConnectorError(
-                    f"another instance has taken over the job {self.job}, so this one is fenced and stops"
-                )
-
-    def _read(self, start: int, end: int) -> Iterator[tuple[bytes | None, bytes]]:
-        address = Address(self.address.servers, self.topic)
-        with contextlib.closing(
-            client(self.settings).Consumer(address, self.settings, self.job)
-        ) as consumer:
-            consumer.assign({0: start})
-            moved_at = time.monotonic()
-            while start < end:
-                for messages in consumer.fetch(1000, 0.02).values():
-                    yield from zip(messages.keys, messages.values, strict=True)
-                if (reached := consumer.positions().get(0, start)) > start:
-                    start, moved_at = reached, time.monotonic()
-                elif time.monotonic() - moved_at > 15:
-                    raise Outage(
-                        f"Kafka: the journal {self.topic} cannot be read past offset {start}"
-                    )
-
-    def _begin(self) -> None:
-        if not self._in_transaction:
-            self.producer.begin()
-        self._in_transaction = True
-
-    def write(self, records: Records) -> None:
-        self._begin()
-        self.send(records)
-
-    def commit(self, entry: bytes, positions: Mapping[str, Position], durable: bool) -> None:
-        offsets = {}
-        for lane, position in positions.items():
-            topic, _, number = lane.partition("/")[2].rpartition(":")
-            if topic in self.inputs and position.token is not None:
-                offsets[topic, int(number)] = position.token
-        self._commit(ENTRY, entry, offsets)
-
-    def _commit(self, key: bytes, value: bytes, offsets: Mapping[tuple[str, int], int]) -> None:
-        self._begin()
-        *parts, last = (value[at : at + _MOST_BYTES] for at in range(0, len(value), _MOST_BYTES))
-        self.producer.send(self.topic, parts, [PART] * len(parts))
-        self.producer.send_tracked(self.topic, last, key)
-        offset = within(_MOST_SECONDS, self.producer.flush)
-        within(_MOST_SECONDS, lambda: self.producer.commit(offsets))
-        assert offset is not None
-        self._offset, self._in_transaction = offset + 1, False
-
-    def journal_token(self) -> Any:
-        return self._offset
-
-    def checkpointed(self, number: int, oldest_kept: int) -> None:
-        if time.monotonic() - self._trimmed_at > _TRIM_EVERY_SECONDS:
-            self._trimmed_at = time.monotonic()
-            try:
-                self.connect().trim(self.topic, self._older_checkpoint)
-            except ConnectorError as error:
-                log.warning("The journal %s was not trimmed, so it grows: %s", self.topic, error)
-        self._older_checkpoint = self._offset
-
-
-_OWNED: set[str] = set()  # the jobs that this process has been the learner of

@@ -1,7 +1,7 @@
 """Reads a topic. Each partition is a lane, and a token is the offset to read next."""
 
-import datetime
 import enum
+import functools
 import logging
 import threading
 import time
@@ -12,11 +12,10 @@ import numpy as np
 
 from streamnb_connectors.batch import Batch, Position
 from streamnb_connectors.errors import ConnectorError, SourceSettingsError
-from streamnb_connectors.formats.json import batch_of, decode_event
-from streamnb_connectors.formats.json_table import read_table
 from streamnb_connectors.source import Source, Status
 
-from .cluster import Cluster
+from .cluster import Cluster, Topic
+from .messages import as_batch
 from .options import Address, KafkaSettings
 from .seam import Consumer, Fetched, OffsetsGone, client
 
@@ -26,6 +25,7 @@ _MOST_FETCHED = 20_000
 _MOST_HELD = 50_000  # messages of one partition that wait for the others to catch up
 _GATHER_SECONDS = 0.02  # a transaction for every message would cost the broker too much
 _LOOK_EVERY_SECONDS = 0.5
+_RENEW_EVERY_SECONDS = 3600.0  # a broker forgets an offset a week after it was last committed
 
 
 class Offsets(enum.Enum):
@@ -50,70 +50,86 @@ class KafkaSource(Source):
         )
         self.topic, self.identity = address.topic, f"the Kafka topic {address.topic}"
         self.moves_on = settings.start != "earliest"
+        self.keeps_own_place = offsets in (Offsets.RESUMED, Offsets.SHARED)
         self._first: dict[int, int] = {}
         self._next: dict[int, int] = {}
         self._ends: dict[int, int] = {}
         self._done: dict[int, int] = {}
         self._paused: set[int] = set()
+        self._committed: dict[int, int] = {}
         self._trouble: str | None = None
+        self._is_gone = self._is_made_anew = False
+        self._cluster: Cluster | None = None
         self._closed = threading.Event()
         self._consumer: Consumer | None = None
         self._gathered_at = self._committed_at = 0.0
 
+    @property
+    def cluster(self) -> Cluster:
+        self._cluster = self._cluster or Cluster(self.address.servers, self.settings, self.job)
+        return self._cluster
+
+    @functools.cached_property
+    def _described(self) -> Topic:
+        if not (described := self.cluster.describe(self.topic)):
+            raise SourceSettingsError(
+                f"Kafka at {self.address.servers} has no topic {self.topic!r}"
+            )
+        return described
+
+    def edition(self) -> str:
+        return self._described.id
+
+    def adopt(self, positions: Mapping[str, Position], edition: str | None) -> dict[str, Position]:
+        if edition != self.edition() or self.settings.start != "earliest":
+            return {}
+        kept = self.cluster.beginnings(self.topic, self._described.partitions)
+        return {lane: Position(max(at, kept[_number(lane)])) for lane, (at, _) in positions.items()}
+
     def open(self, tokens: Mapping[str, Any]) -> None:
-        cluster = Cluster(self.address.servers, self.settings, self.job)
-        try:
-            if not (numbers := cluster.partitions(self.topic)):
-                raise SourceSettingsError(
-                    f"Kafka at {self.address.servers} has no topic {self.topic!r}"
-                )
-            self._ends = cluster.ends(self.topic, numbers)
-            self._consumer = client(self.settings).Consumer(self.address, self.settings, self.job)
-            if self.offsets is Offsets.SHARED:
-                self.consumer.subscribe("latest" if self.settings.start == "latest" else "earliest")
-            else:
-                self._assign(
-                    self._starts(cluster, numbers, {_number(k): at for k, at in tokens.items()})
-                )
-        except BaseException:
-            cluster.close()
-            raise
-        threading.Thread(target=self._look, args=(cluster,), daemon=True).start()
+        self._ends = self.cluster.ends(self.topic, self._described.partitions)
+        self._consumer = client(self.settings).Consumer(self.address, self.settings, self.job)
+        stored = {_number(lane): at for lane, at in tokens.items()}
+        if self.keeps_own_place:
+            stored = self.cluster.committed(self.topic, self._described.partitions)
+        starts = self._starts(stored)
+        if self.keeps_own_place and not stored:
+            self.cluster.commit(self.topic, starts)  # a partition without one is then a new one
+        if self.offsets is Offsets.SHARED:
+            self.consumer.subscribe("earliest")
+        else:
+            self._check_still_there(stored)
+            self._assign(starts)
+            self.done_with({self._lane(number): at for number, at in starts.items()})
+        threading.Thread(target=self._look, args=(self.cluster,), daemon=True).start()
+        self._cluster = None  # that thread closes it
 
     @property
     def consumer(self) -> Consumer:
         assert self._consumer is not None
         return self._consumer
 
-    def _starts(
-        self, cluster: Cluster, numbers: list[int], stored: dict[int, int]
-    ) -> dict[int, int]:
-        if self.offsets is Offsets.RESUMED:
-            stored = cluster.committed(self.topic, numbers)
-        starts, start = cluster.beginnings(self.topic, numbers), self.settings.start
+    def _starts(self, stored: dict[int, int]) -> dict[int, int]:
+        numbers = self._described.partitions
+        if stored or self.settings.start == "earliest":  # a partition added since is read whole
+            return self.cluster.beginnings(self.topic, numbers) | stored
+        if self.settings.start == "latest":
+            return dict(self._ends)
+        return self.cluster.from_time(self.topic, numbers, self.settings.start_milliseconds())
+
+    def _check_still_there(self, stored: dict[int, int]) -> None:
+        kept = self.cluster.beginnings(self.topic, self._described.partitions) if stored else {}
         for number, offset in stored.items():
-            if offset < starts.get(number, 0):
+            if offset < kept.get(number, 0):
                 raise ConnectorError(
-                    f"topic {self.topic}, partition {number}: offsets {offset} to {starts[number] - 1} "
+                    f"topic {self.topic}, partition {number}: offsets {offset} to {kept[number] - 1} "
                     "were deleted before they were done with. To go on without them, start a new "
-                    "job (kafka.job and --state) with --load"
+                    "job (kafka.job and --state), and --load the old state folder"
                 )
             if offset > self._ends.get(number, -1):
                 raise ConnectorError(
                     f"topic {self.topic}, partition {number} ends before offset {offset}; was it made anew?"
                 )
-        if stored or start == "earliest":  # a partition that was added since is read whole
-            return starts | stored
-        if start == "latest":
-            return dict(self._ends)
-        try:
-            moment = datetime.datetime.fromisoformat(start)
-        except ValueError:
-            raise SourceSettingsError(
-                f"kafka.start must be earliest, latest or an ISO time, not {start!r}"
-            ) from None
-        seconds = (moment if moment.tzinfo else moment.replace(tzinfo=datetime.UTC)).timestamp()
-        return cluster.from_time(self.topic, numbers, int(1000 * seconds))
 
     def _assign(self, starts: dict[int, int]) -> None:
         self.consumer.pause(self._paused, False) if self._paused else None
@@ -124,10 +140,12 @@ class KafkaSource(Source):
         """A poll is silent while the broker is down. This also finds new partitions and the lag."""
         while not self._closed.wait(_LOOK_EVERY_SECONDS):
             try:
-                numbers = cluster.partitions(self.topic)
-                if not numbers:
+                found = cluster.describe(self.topic)
+                self._is_made_anew = found is not None and found.id != self._described.id
+                self._is_gone = found is None or self._is_made_anew
+                if found is None or self._is_gone:
                     raise ConnectorError(f"the topic {self.topic!r} is gone")
-                ends, trouble = cluster.ends(self.topic, numbers), None
+                ends, trouble = cluster.ends(self.topic, found.partitions), None
                 self._ends = ends if self.follows else self._ends
             except ConnectorError as error:
                 trouble = str(error)
@@ -137,6 +155,13 @@ class KafkaSource(Source):
         cluster.close()
 
     def poll(self, held: Mapping[str, int]) -> list[Batch]:
+        if self._is_made_anew:
+            raise ConnectorError(
+                f"the topic {self.topic!r} was deleted and made anew, so its offsets are void"
+            )
+        if self._is_gone:
+            time.sleep(_GATHER_SECONDS)
+            return []
         shared = self.offsets is Offsets.SHARED
         self._commit(wait=False)
         if not shared and (added := self._ends.keys() - self._next.keys()):
@@ -177,26 +202,12 @@ class KafkaSource(Source):
         self._paused = wanted
 
     def _batch(self, number: int, messages: Fetched) -> Batch:
-        offsets, values = np.array(messages.offsets, np.int64), messages.values
-        table = read_table([value or b"" for value in values], self.numeric)
-        batch = (
-            batch_of(list(map(_decode, values)), offsets)
-            if table is None
-            else Batch(table, offsets)
-        )
-        batch.lane, batch.where = (
-            self._lane(number),
-            f"topic {self.topic}, partition {number}, offset",
-        )
-        batch.keys, batch.payloads = messages.keys, values
-        stamps = np.array(messages.milliseconds, np.float64)
-        batch.times = np.where(stamps >= 0, stamps / 1000, np.nan)
-        batch.start, batch.end = Position(messages.offsets[0]), Position(messages.offsets[-1] + 1)
+        batch = as_batch(self.topic, number, messages, self.numeric)
         self._next[number] = batch.end.token
         return (
             batch
             if self.follows
-            else batch.split(int(np.searchsorted(offsets, self._ends[number])))[0]
+            else batch.split(int(np.searchsorted(batch.places, self._ends[number])))[0]
         )
 
     def _lane(self, number: int) -> str:
@@ -219,22 +230,31 @@ class KafkaSource(Source):
     def first_token(self, lane: str) -> Any:
         return self._first.get(_number(lane))
 
+    def reached(self, lane: str) -> Any:
+        if (at := self._next.get(_number(lane))) is None or self.follows:
+            return at
+        return min(at, self._ends[_number(lane)])
+
     def done_with(self, tokens: Mapping[str, Any]) -> None:
         if self.offsets not in (Offsets.UNUSED, Offsets.IN_TRANSACTION):
             self._done |= {_number(lane): offset for lane, offset in tokens.items()}
 
     def _commit(self, wait: bool) -> None:
-        if self._done and (wait or time.monotonic() - self._committed_at > 0.2):
-            ours = {number: offset for number, offset in self._done.items() if number in self._next}
-            self._done, self._committed_at = {}, time.monotonic()
-            if ours:
-                self.consumer.commit(ours, wait)
+        age = time.monotonic() - self._committed_at
+        if age > _RENEW_EVERY_SECONDS or (self._done != self._committed and (wait or age > 0.2)):
+            # A replica's partitions come and go.
+            self._done = {number: at for number, at in self._done.items() if number in self._next}
+            self._committed, self._committed_at = dict(self._done), time.monotonic()
+            if self._done:
+                self.consumer.commit(self._done, wait)
 
     def trouble(self) -> str | None:
         return self._trouble
 
     def close(self) -> None:
         self._closed.set()
+        if self._cluster is not None:
+            self._cluster.close()
         if self._consumer is not None:
             if not self._trouble:
                 self._commit(wait=True)
@@ -243,17 +263,3 @@ class KafkaSource(Source):
 
 def _number(lane: str) -> int:
     return int(lane.rpartition(":")[2])
-
-
-def _decode(value: bytes | None) -> dict[str, Any] | str:
-    if not value:
-        return "a tombstone, with no value" if value is None else "the message is empty"
-    event = decode_event(value)
-    if not isinstance(event, str):
-        return event
-    if value[0] == 0 and len(value) >= 5:
-        return "framed by a schema registry, so Avro or Protobuf; only plain JSON is read"
-    if value.startswith((b"Obj\x01", b"\xc3\x01")):
-        return "Avro; only plain JSON is read"
-    binary = event.startswith("not UTF-8") or value[0] < 9
-    return "binary, perhaps Avro or Protobuf; only JSON in UTF-8 is read" if binary else event
