@@ -30,11 +30,9 @@ _SECURITY = {
 
 def _connection(servers: str, settings: KafkaSettings) -> dict[str, Any]:
     own = {"bootstrap.servers": servers, "client.id": "streamnb", "logger": _quiet}
-    return (
-        own
-        | {"reconnect.backoff.max.ms": 1000, "retry.backoff.ms": 10}
-        | settings.security(_SECURITY)
-    )
+    own |= {"reconnect.backoff.max.ms": 1000, "retry.backoff.ms": 10}
+    # Bootstrapping again in an outage leaves a thread spinning, and the next commit never ends.
+    return own | {"metadata.recovery.strategy": "none"} | settings.security(_SECURITY)
 
 
 class Consumer:
