@@ -3,9 +3,11 @@
 from collections.abc import Iterator
 from typing import Any
 
+import pyarrow as pa
 from pyspark.ml import Pipeline
 from pyspark.ml.classification import NaiveBayes
 from pyspark.ml.feature import VectorAssembler
+from pyspark.sql.functions import arrow_udf
 
 import streamnb.spark
 from tests.support.spark import session
@@ -39,6 +41,20 @@ def against_mllib(bench: Bench) -> Iterator[Row]:
             drain(theirs.transform(frame), "prediction", "probability"),
         )
         yield versus("Scoring", "MLlib NaiveBayes", 10 * rows, *times, 2)
+
+        def first_column(batches: Iterator[tuple[pa.Array, ...]]) -> Iterator[pa.Array]:
+            return (columns[0] for columns in batches)
+
+        echo = frame.withColumn("echo", arrow_udf(first_column, "double")(*frame.columns[:-1]))
+        floor = versus(
+            "A Python function that does nothing",
+            "MLlib NaiveBayes",
+            10 * rows,
+            drain(echo, "echo"),
+            times[1],
+            0,
+        )
+        yield floor | {"Target": ""}
 
 
 PARTS = (against_mllib,)

@@ -1,9 +1,11 @@
 """Learning and scoring on Spark data frames, over Arrow batches, with the same compiled code."""
 
+import contextlib
 import functools
 import io
 import os
 from collections.abc import Iterator
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -12,6 +14,7 @@ import pyarrow as pa
 
 from streamnb import storage
 from streamnb.config import ColumnSettings, Settings
+from streamnb.encoding.events import text_of
 from streamnb.engine.engine import Engine, Part
 from streamnb.errors import SettingsError
 from streamnb.estimators import kinds
@@ -22,6 +25,7 @@ from streamnb_connectors.records import Records
 
 try:
     from pyspark.sql import DataFrame, functions
+    from pyspark.sql.types import BooleanType, NumericType
 except ImportError as error:
     raise ImportError(
         "streamnb.spark needs the spark extra: pip install '.[spark]' in a checkout"
@@ -72,8 +76,29 @@ def learn(
             )
         yield pa.record_batch({"model": [_packed(model)]})
 
-    parts = frame.mapInArrow(learn_partition, "model binary").collect()
+    with _batches_by_count(frame):
+        parts = frame.mapInArrow(learn_partition, "model binary").collect()
     return functools.reduce(NaiveBayes.merge, (_unpacked(part.model) for part in parts), total)
+
+
+@contextlib.contextmanager
+def _batches_by_count(frame: DataFrame) -> Iterator[None]:
+    """Spark sizes up an Arrow batch after every row, which takes longer than learning the row.
+
+    Rows of a fixed width can just be counted. Limits that the user has set are left alone.
+    """
+    conf, cells = frame.sparkSession.conf, 1 << 19
+    limits = {
+        "spark.sql.execution.arrow.maxRecordsPerBatch": max(cells // len(frame.columns), 256),
+        "spark.sql.execution.arrow.maxBytesPerBatch": 2**31 - 1,  # the one value that turns it off
+    }
+    fixed = all(isinstance(column.dataType, NumericType | BooleanType) for column in frame.schema)
+    with contextlib.ExitStack() as stack:
+        if fixed and not any(conf.get(name, None) for name in limits):
+            for name, value in limits.items():
+                conf.set(name, value)
+                stack.callback(conf.unset, name)
+        yield
 
 
 def score(frame: DataFrame, model: Model | str | os.PathLike[str]) -> DataFrame:
@@ -81,15 +106,41 @@ def score(frame: DataFrame, model: Model | str | os.PathLike[str]) -> DataFrame:
     loaded = _as_model(model)
     features = [name for name in frame.columns if loaded.reads(name)] or frame.columns[:1]
     shared = frame.sparkSession.sparkContext.broadcast(_packed(loaded))
+    names = list(map(text_of, loaded.classes))
+    shares = [f"p{at}" for at in range(len(names))]
 
-    def score_batches(batches: Iterator[pa.Array]) -> Iterator[pa.Array]:
+    # Plain columns cross to and from Python much faster than structs and maps do.
+    def score_batches(batches: Iterator[tuple[pa.Array, ...]]) -> Iterator[pa.Array]:
         engine = Engine(_unpacked(shared.value), Settings(), None, learns=False)
-        for batch in batches:
-            table = pl.DataFrame(pa.RecordBatch.from_struct_array(batch))
-            yield _as_arrow(engine.scorer.score(numbered(table, where="row"))).to_struct_array()
+        for columns in batches:
+            table = pl.DataFrame(
+                pa.record_batch(list(columns) if len(features) > 1 else [columns], features)
+            )
+            records = engine.scorer.score(numbered(table, where="row"))
+            chosen = pa.array(records.chosen, pa.int32(), mask=records.chosen < 0)
+            by_class = (pa.array(column, from_pandas=True) for column in records.probabilities.T)
+            yield pa.StructArray.from_arrays(
+                [chosen, _errors(records), *by_class], ["chosen", "error", *shares]
+            )
 
-    scored = functions.arrow_udf(score_batches, _RECORD)(functions.struct(*map(_column, features)))
-    return frame.withColumn("_record", scored).select("*", "_record.*").drop("_record")
+    fields = ", ".join(["chosen int", "error string", *(f"{share} double" for share in shares)])
+    scored = functions.arrow_udf(score_batches, fields)(*map(_column, features))
+    record = functions.col("_record")
+    pairs = (
+        (functions.lit(name), record[share]) for name, share in zip(names, shares, strict=True)
+    )
+    probabilities = functions.create_map(*chain.from_iterable(pairs))
+    if loaded.key:  # a key may not have met every class
+        probabilities = functions.map_filter(probabilities, lambda _, share: share.isNotNull())
+    added = {
+        "prediction": functions.get(functions.lit(names), record.chosen).cast("string"),
+        "probabilities": functions.when(record.error.isNull(), probabilities)
+        .otherwise(functions.create_map())
+        .cast("map<string, double>"),
+        "error": record.error,
+    }
+    own = (column.alias(name) for name, column in added.items())
+    return frame.withColumn("_record", scored).select("*", *own).drop("_record")
 
 
 def per_key(
@@ -138,12 +189,13 @@ def _as_arrow(records: Records) -> Any:
     probabilities = pa.MapArray.from_arrays(
         offsets, names.take(np.nonzero(known)[1]), records.probabilities[known]
     )
-    errors = pa.nulls(len(records), pa.string())
-    if records.refusals:
-        errors = pa.array(
-            [(r := records.refusals.get(at)) and r.error for at in range(len(records))]
-        )
     predictions = names.take(pa.array(records.chosen, mask=records.chosen < 0))
     return pa.record_batch(
-        {"prediction": predictions, "probabilities": probabilities, "error": errors}
+        {"prediction": predictions, "probabilities": probabilities, "error": _errors(records)}
     )
+
+
+def _errors(records: Records) -> Any:
+    if not records.refusals:
+        return pa.nulls(len(records), pa.string())
+    return pa.array([(r := records.refusals.get(at)) and r.error for at in range(len(records))])

@@ -65,6 +65,43 @@ def test_scoring_with_any_saved_model(on_spark, frame, kind, tmp_path):
         )
 
 
+@pytest.mark.parametrize(
+    ("model", "stream"),
+    [
+        (streamnb.NaiveBayes(), []),
+        (streamnb.NaiveBayes(), [({"x": n}, n % 300) for n in range(900)]),
+        (streamnb.NaiveBayes(key="k"), [({"k": "a", "x": 1}, True), ({"k": "b", "x": 2}, False)]),
+    ],
+    ids=["untrained", "one column and many classes", "per key"],
+)
+def test_scoring_unusual_models_and_a_bad_row(spark, on_spark, model, stream):
+    rows = [("a", 1.0), ("c", None), ("b", float("inf"))]
+    frame = spark.createDataFrame(rows, "k string, x double")
+    scored = on_spark.score(frame, trained(model, stream))
+    assert scored.dtypes[2:] == [
+        ("prediction", "string"),
+        ("probabilities", "map<string,double>"),
+        ("error", "string"),
+    ]
+    *good, bad = scored.collect()
+    for row in good:
+        expected = model.predict_proba_one({"k": row.k, "x": row.x})
+        assert row.probabilities == {json.dumps(label): p for label, p in expected.items()}
+        assert row.probabilities.get(row.prediction) == max(expected.values(), default=None)
+    assert (bad.prediction, bad.probabilities, "infinite" in (bad.error or "")) == (
+        None,
+        {},
+        bool(stream),
+    )
+
+
+def test_learning_leaves_the_sessions_settings_alone(spark, on_spark, frame):
+    before = spark.conf.getAll
+    numeric = frame.selectExpr("x", "y", "label = 'a' AS label")
+    assert on_spark.learn(numeric).describe()["rows_learned"] == 4000
+    assert spark.conf.getAll == before
+
+
 TEST = {
     "a": {"red": 0.5, "green": 0.3, "blue": 0.1, "grey": 0.1},
     "b": {"red": 0.1, "green": 0.3, "blue": 0.3, "grey": 0.3},
