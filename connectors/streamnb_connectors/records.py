@@ -1,5 +1,6 @@
 """What a sink is handed: one record per event, held by column until a format asks for it."""
 
+import functools
 import io
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -21,6 +22,22 @@ class Refusal(NamedTuple):
     error: str
     details: dict[str, Any]  # more fields of the error record: the raw line, or a broker's offset
     payload: bytes | None = None  # a broker's message, for the dead-letter topic alone
+
+
+class _Record(msgspec.Struct, gc=False):
+    id: Any
+    prediction: Any
+    probabilities: Any
+
+
+@functools.lru_cache(1)
+def _shares(*names: str) -> Any:
+    """A struct with a field for each class. None if a name would need escapes."""
+    fields = {f"p{at}": name for at, name in enumerate(names)}
+    try:
+        return msgspec.defstruct("Shares", fields, rename=fields, gc=False)
+    except ValueError:
+        return None
 
 
 @dataclass(slots=True)
@@ -59,9 +76,26 @@ class Records:
             message_keys=some(self.message_keys),
         )
 
-    def dicts(self) -> list[dict[str, Any]]:
+    def _id_list(self) -> list[Any]:
         ids = self.ids.to_list() if isinstance(self.ids, pl.Series) else self.ids
-        ids = ids if isinstance(ids, list) else ids.tolist()
+        return ids if isinstance(ids, list) else ids.tolist()
+
+    def encodable(self) -> list[Any]:
+        """What msgspec encodes as it would `dicts()`. Structs are far quicker to make."""
+        is_usual = self.names and self.keys is None and self.asked is None and not self.refusals
+        if (
+            not is_usual
+            or np.isnan(self.probabilities).any()
+            or not (shares := _shares(*self.names))
+        ):
+            return self.dicts()
+        predictions = map(self.classes.__getitem__, self.chosen.tolist())
+        return list(
+            map(_Record, self._id_list(), predictions, map(shares, *self.probabilities.T.tolist()))
+        )
+
+    def dicts(self) -> list[dict[str, Any]]:
+        ids = self._id_list()
         labels, names, rows = [*self.classes, None], self.names, self.probabilities.tolist()
         if np.isnan(self.probabilities).any():
             shares = [{n: p for n, p in zip(names, row, strict=True) if p == p} for row in rows]
@@ -92,7 +126,7 @@ class Records:
             or not self.names
             or np.isnan(self.probabilities).any()
         ):
-            return _encoder.encode_lines(self.dicts())
+            return _encoder.encode_lines(self.encodable())
         columns = {"id": ids} | ({} if self.keys is None else {"key": keys})
         columns |= {"prediction": labels.gather(self.chosen), "probabilities": self._by_class()}
         if self.asked is not None:

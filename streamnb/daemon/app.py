@@ -22,8 +22,9 @@ from streamnb.limits import MAX_EXPLAINED_EVENTS
 from streamnb.runner.runner import Runner
 from streamnb_connectors.formats.json import as_event, batch_of
 
-from .bodies import read_events
+from .bodies import read_body, read_events
 from .monitor import Monitor
+from .numbers import read_numbers
 from .openapi import description
 
 _encode = msgspec.json.Encoder(enc_hook=lambda value: value.item()).encode
@@ -49,31 +50,27 @@ def _asset(name: str, media_type: str) -> Callable[[Request], Awaitable[Response
 def make_app(monitor: Monitor) -> ASGIApp:
     async def answer(request: Request) -> Response:
         started, learns = time.perf_counter(), request.scope["path"] == "/learn"
-        body, runner = await read_events(request), monitor.runner
+        data, runner = await read_body(request), monitor.runner
         if runner is None:
             raise HTTPException(503, "the job is starting or recovering; try again shortly")
         explains = bool(request.scope["query_string"]) and request.query_params.get(
             "explain", "false"
         ).lower() not in ("0", "false", "no")
+        is_plain, is_streamed = not (learns or explains), False
         result: Any = None
-        # The usual single event is scored right here: a trip to a thread takes longer than that.
-        if (
-            type(body) is dict
-            and not (learns or explains)
-            and runner.scoring.acquire(blocking=False)
-        ):
-            try:
-                result = runner.engine.scorer.score_plain(body)
-            finally:
-                runner.scoring.release()
-        is_streamed = False
+        if is_plain and data.startswith(b"["):
+            result = await run_in_threadpool(_score_numbers, runner, data)
         if result is None:
-            events = body if isinstance(body, list) else [body]
-            records, is_streamed = await run_in_threadpool(
-                _records, runner, events, learns, explains
-            )
-            result = records if isinstance(body, list) else records[0]
-        monitor.scored += 0 if is_streamed else len(body) if type(body) is list else 1
+            body = read_events(data)
+            if is_plain and isinstance(body, dict):
+                result = _score_at_once(runner, body)
+            if result is None:
+                events = body if isinstance(body, list) else [body]
+                records, is_streamed = await run_in_threadpool(
+                    _records, runner, events, learns, explains
+                )
+                result = records if isinstance(body, list) else records[0]
+        monitor.scored += 0 if is_streamed else len(result) if type(result) is list else 1
         monitor.served(learns, time.perf_counter() - started)
         return _json(result, 422 if type(result) is dict and "error" in result else 200)
 
@@ -115,6 +112,23 @@ def make_app(monitor: Monitor) -> ASGIApp:
         await response(scope, receive, send)
 
     return shortcut
+
+
+def _score_at_once(runner: Runner, event: dict[str, Any]) -> dict[str, Any] | None:
+    """The usual single event needs no trip to a thread, which takes longer than scoring it."""
+    if not runner.scoring.acquire(blocking=False):
+        return None
+    try:
+        return runner.engine.scorer.score_plain(event)
+    finally:
+        runner.scoring.release()
+
+
+def _score_numbers(runner: Runner, body: bytes) -> list[Any] | None:
+    names = runner.engine.schema.plain_numbers()
+    if (numbers := read_numbers(body, names)) is None:
+        return None
+    return runner.engine.scorer.score_numbers(names, numbers, runner.scoring).encodable()
 
 
 def _records(

@@ -12,8 +12,7 @@ from streamnb_connectors.formats.json import decode
 _TOO_LARGE = f"the body is over the limit of {MAX_BODY_BYTES >> 20} MiB"
 
 
-async def read_events(request: Request) -> dict[str, Any] | list[Any]:
-    """One event, or a list that may have other things among its events."""
+async def read_body(request: Request) -> bytes:
     declared = request.headers.get("content-length", "0")
     if len(declared) > 12 or int(declared) > MAX_BODY_BYTES:
         raise HTTPException(413, _TOO_LARGE)
@@ -24,8 +23,13 @@ async def read_events(request: Request) -> dict[str, Any] | list[Any]:
         more = message.get("more_body", False)
         if len(body) > MAX_BODY_BYTES:
             raise HTTPException(413, _TOO_LARGE)
+    return bytes(body)
+
+
+def read_events(body: bytes) -> dict[str, Any] | list[Any]:
+    """One event, or a list that may have other things among its events."""
     try:
-        value = decode(bytes(body))
+        value = decode(body)
     except ValueError as error:
         raise HTTPException(400, f"the body cannot be read: {error}") from None
     if not isinstance(value, dict | list):

@@ -35,7 +35,7 @@ def _encode_array(table: Any, as_strings: Collection[str]) -> Rows:
     if array.ndim != 2:
         raise EventError("X must be a pandas, polars or Arrow table, or a 2-D array")
     if array.dtype.kind in "fiu" and not as_strings:
-        return _all_numbers([str(column) for column in range(array.shape[1])], array)
+        return all_numbers([str(column) for column in range(array.shape[1])], array)
     return encode_events([flatten(dict(enumerate(row)), as_strings) for row in array.tolist()])
 
 
@@ -46,7 +46,7 @@ def _encode_pandas(table: Any, as_strings: Collection[str]) -> Rows:
         raise EventError(f"column {repeated!r} is given twice")
     types = list(table.dtypes)
     if not as_strings and all(isinstance(t, np.dtype) and t.kind in "fiu" for t in types):
-        return _all_numbers(names, table.to_numpy())
+        return all_numbers(names, table.to_numpy())
     columns = []
     for name, (_, column) in zip(names, table.items(), strict=True):
         if isinstance(column.dtype, sys.modules["pandas"].CategoricalDtype):
@@ -60,7 +60,7 @@ def _encode_pandas(table: Any, as_strings: Collection[str]) -> Rows:
     return encode_columns(columns, len(table), as_strings)
 
 
-def _all_numbers(names: list[str], array: Any) -> Rows:
+def all_numbers(names: list[str], array: Any) -> Rows:
     _check_width(len(names))
     numbers = np.require(array, np.float64, "A")
     return Rows(names, numbers, [], np.zeros((len(array), 0, 2), np.int64), b"")

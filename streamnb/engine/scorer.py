@@ -1,14 +1,19 @@
 """Scores events that are no part of the stream. Nothing changes."""
 
+from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from streamnb.encoding.tables import all_numbers
 from streamnb.errors import EventError
 from streamnb.estimators.model import as_json
 from streamnb.kernels.loop import SCORE
+from streamnb.kernels.shapes import Array
 from streamnb.models.steps import make_steps
+from streamnb.schema.messages import Messages, no_messages
 from streamnb.schema.schema import Schema
 from streamnb_connectors.batch import Batch, numbered
 from streamnb_connectors.records import Records
@@ -25,8 +30,25 @@ class Scorer:
 
     def score(self, batch: Batch, lock: AbstractContextManager[Any] = _NO_LOCK) -> Records:
         """`lock` is held only around the model, so that reading overlaps another batch's scoring."""
-        messages, model = self.schema.read(batch, keep=False), self.model
-        refused = np.zeros(len(batch), bool)
+        return self._score(self.schema.read(batch, keep=False), batch, lock)
+
+    def score_numbers(
+        self, names: Sequence[str], numbers: Array, lock: AbstractContextManager[Any]
+    ) -> Records:
+        """For events that have nothing but `Schema.plain_numbers`."""
+        batch, length = numbered([{}] * len(numbers)), len(numbers)
+        messages = replace(
+            no_messages(),
+            rows=all_numbers(list(names), numbers),
+            labels=np.full(length, -1),
+            ids=[None] * length if "id" in self.schema.roles else None,
+        )
+        return self._score(messages, batch, lock)
+
+    def _score(
+        self, messages: Messages, batch: Batch, lock: AbstractContextManager[Any]
+    ) -> Records:
+        model, refused = self.model, np.zeros(len(batch), bool)
         errors = model.refusals(messages.rows, refused, None) | messages.errors
         refused[list(errors)] = True
         steps = make_steps(SCORE, np.flatnonzero(~refused))

@@ -98,6 +98,12 @@ class Schema:
                 return None
         return event if self._left_out.isdisjoint(event) else None
 
+    def plain_numbers(self) -> tuple[str, ...]:
+        """The features whose JSON numbers can go to the model as they are."""
+        others, known = self._left_out | self.model.as_strings, list(self.types.items())
+        names = (name for name, kind in known if kind == "number" and name not in others)
+        return () if self.model.key else tuple(names)
+
     def times(self, batch: Batch, errors: dict[int, str]) -> Array:
         return self.roles.times(batch, self.day_first, errors)
 

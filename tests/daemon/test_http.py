@@ -29,6 +29,22 @@ def test_http_gives_what_python_does(daemon):
     assert why["evidence"] == model.explain_one(queries[0])["evidence"]
 
 
+@pytest.mark.parametrize("flags", [(), ("--id", "id", "--ignore", "y"), ("--probability", "1")])
+def test_lists_of_numbers_get_the_same_answers_as_any_other(flags):
+    stream = [
+        {"x": x.get("x"), "y": x.get("y"), "label": {"a": 1, "b": 'q"'}.get(y, y)}
+        for x, y in mixed(300)
+    ]
+    odd = [True, None, "1.5", "word", [1], 10**30, 1e200]
+    lists = [[{"y": 2, "x": -0.5}, {"x": 3}, {}], *([{"x": 1}, {"x": value}] for value in odd)]
+    with Daemon(*flags) as daemon:
+        for some in [e for e in stream if e["label"] != 'q"'], stream:
+            daemon.post("/learn", some)
+            for events in lists:
+                general = daemon.post("/predict", [*events, {"unknown": "word"}])[:-1]
+                assert daemon.post("/predict", events) == general
+
+
 @pytest.mark.parametrize(
     ("path", "body", "status"),
     [
