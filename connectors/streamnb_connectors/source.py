@@ -88,6 +88,7 @@ class Prefetching(Source):
     """A source with an end, read on a second thread so that parsing overlaps learning."""
 
     pause_seconds = float("inf")  # silence after which a pipe or a generator counts as idle
+    _closed = True
 
     @abc.abstractmethod
     def batches(self, token: Any) -> Iterator[Batch]:
@@ -132,6 +133,8 @@ class Prefetching(Source):
         return {"": Status.ENDED if self._ended else Status.IDLE if paused else Status.BEHIND}
 
     def close(self) -> None:
+        if self._closed:
+            return
         self._closed = True
         self._go_on.set()
         while not self._queue.empty():
