@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from streamnb.estimators.windowed_id3 import WindowedID3 as WindowedID3
     from streamnb.experiment.api import compare as compare
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Imported on first use, so that `streamnb --help` does not wait for numba.
 _HOMES = {

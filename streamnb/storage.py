@@ -18,9 +18,7 @@ from streamnb.kernels.shapes import Array
 
 log = logging.getLogger("streamnb")
 
-# Format 2 lets a journal entry and a file source's token give only what has changed. Format 1 gave
-# all, which reads the same.
-FORMAT = 2
+FORMAT = 2  # `docs/design.md` says what each one holds
 PRIVATE = 0o600  # for the files of a state folder, which hold events
 
 Sections = dict[str, tuple[dict[str, Any], dict[str, Array]]]  # the parts of a checkpoint

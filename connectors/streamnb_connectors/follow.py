@@ -69,6 +69,7 @@ class Follower(Source):
     def open(self, tokens: Mapping[str, Any]) -> None:
         bookmark, listed = Bookmark(*tokens.get("") or ()), self.listing.take()
         folder, gone = functools.cache(Folder), []
+        by_name = {path.name: path for path in listed.values()}  # if the folder has moved
         for inode, name, mark, stamp in bookmark.files:
             file, path = _File(Path(name), Mark(*mark), stamp and tuple(stamp)), listed.get(inode)
             in_hand = inode == bookmark.current
@@ -76,7 +77,7 @@ class Follower(Source):
                 self._files[inode], moved_to = file, inode
             else:
                 proof = Mark(*bookmark.ahead) if in_hand and bookmark.ahead else file.mark
-                moved_to = self._find(inode, file, proof, path, folder)
+                moved_to = self._find(inode, file, proof, path, by_name.get(file.path.name), folder)
                 gone += [file] * (moved_to is None and proof.offset > 0)
             if in_hand:
                 self._current, self.lost_its_place = moved_to, moved_to is None
@@ -92,15 +93,16 @@ class Follower(Source):
         inode: int,
         file: _File,
         proof: Mark,
-        listed_as: Path | None,
+        by_inode: Path | None,
+        by_name: Path | None,
         folder: Callable[[Path], Folder],
     ) -> int | None:
         """Goes on in the file that now has the lines up to `proof`. Returns its inode."""
 
         def places() -> Iterator[Path | None]:
-            yield listed_as
+            yield by_inode
             if proof.offset:
-                yield file.path  # copied or restored, perhaps
+                yield from (file.path, by_name)  # copied or restored, perhaps
                 yield folder(file.path.parent).by_inode.get(inode)
                 yield from reversed(folder(file.path.parent).copies(file.path))
 

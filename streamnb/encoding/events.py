@@ -109,8 +109,8 @@ def transpose(events: Sequence[Mapping[Any, Any]]) -> dict[str, list[Any]]:
     first = list(events[0] if events else ())
     if len(first) > 1 and set(map(len, events)) == {len(first)}:
         with contextlib.suppress(KeyError):  # the usual case, where all have the same keys
-            columns = zip(*map(itemgetter(*first), events), strict=True)
-            return dict(zip(map(str, first), map(list, columns), strict=True))
+            cells = list(chain.from_iterable(map(itemgetter(*first), events)))
+            return {str(name): cells[at :: len(first)] for at, name in enumerate(first)}
     names = dict.fromkeys(chain.from_iterable(events))
     return {str(name): [event.get(name) for event in events] for name in names}
 

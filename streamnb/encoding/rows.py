@@ -36,10 +36,12 @@ class Rows:
     def events(self) -> list[dict[str, Any]]:
         """Flat events that encode to these rows again."""
         names = self.number_names
-        events: list[dict[str, Any]] = [
-            {name: value for name, value in zip(names, row, strict=True) if value == value}
-            for row in self.numbers.tolist()
-        ]
+        rows = zip(*self.numbers.T.tolist(), strict=True) if names else [()] * len(self)
+        events: list[dict[str, Any]] = [dict(zip(names, row)) for row in rows]  # noqa: B905 (strict is slow)
+        for row, column in zip(
+            *map(np.ndarray.tolist, np.nonzero(np.isnan(self.numbers))), strict=True
+        ):
+            del events[row][names[column]]
         for name in self.string_names:
             for event, value in zip(events, self.strings(name), strict=True):
                 if value:

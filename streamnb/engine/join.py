@@ -6,6 +6,7 @@ reported ones sooner would show the model too many of them, and inflate its scor
 
 from collections import Counter, deque
 from collections.abc import Iterator, Mapping
+from itertools import repeat
 from typing import Any
 
 import msgspec
@@ -28,13 +29,13 @@ COUNTS = (
 _MOST_DUE = 8192  # facts that end their wait in one plan, which bounds memory after a long gap
 
 
-class Stored(msgspec.Struct, array_like=True):
+class Stored(msgspec.Struct, array_like=True, gc=False):
     """An event as it was scored."""
 
     features: Flat
     weight: float
     guess: tuple[int, float, int, int, int]
-    probabilities: list[float]
+    probabilities: tuple[float, ...]
 
 
 class Join:
@@ -254,9 +255,11 @@ class Round:
             plan.rows.take(rows).events(),
             [self.weights[row] for row in self.rows_of.values()],
             plan.guesses[rows].tolist(),
-            np.fmax(probabilities[rows], 0).tolist(),
+            zip(*np.fmax(probabilities[rows], 0).T.tolist(), strict=True)
+            if probabilities.size
+            else repeat(()),
         )
         events = map(msgspec.msgpack.Encoder().encode, map(Stored, *columns))
-        self.join.ledger.add(
-            [(*f[:5], next(events)) if f.kind == WAITING else f for f in self.added]
-        )
+        for fact in self.added:
+            fact.event = next(events) if fact.kind == WAITING else None
+        self.join.ledger.add(self.added)

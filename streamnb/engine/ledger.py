@@ -7,9 +7,10 @@ and a checkpoint costs the same however many are waiting.
 import contextlib
 import sqlite3
 from collections.abc import Iterable, Iterator
-from itertools import takewhile
+from itertools import starmap, takewhile
+from operator import attrgetter
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 
@@ -19,7 +20,7 @@ from streamnb.storage import PRIVATE
 WAITING, EARLY_LABEL, JOINED = range(3)
 
 
-class Fact(NamedTuple):
+class Fact(msgspec.Struct, gc=False):  # the collector would spend longer on them than we do
     number: int
     id: str
     kind: int
@@ -56,27 +57,30 @@ class Ledger:
 
     def _facts(self, query: str, *values: Any) -> list[Fact]:
         with self._reporting():
-            return list(map(Fact._make, self._db.execute(f"SELECT facts.* {query}", values)))
+            return list(starmap(Fact, self._db.execute(f"SELECT facts.* {query}", values)))
 
     def about(self, ids: Iterable[str], after: int) -> list[Fact]:
         """The facts on these ids that come after a number, each id's in order."""
         wanted = msgspec.json.encode(sorted(ids)).decode()
         query = "FROM json_each(?) AS ids CROSS JOIN facts ON facts.id = ids.value WHERE number > ?"
-        return sorted(self._facts(query, wanted, after))
+        return sorted(self._facts(query, wanted, after), key=attrgetter("number"))
 
     def following(self, after: int, until: float, limit: int) -> list[Fact]:
         """The next facts, as far as their deadlines are reached by `until`."""
         with self._reporting():
             rows = self._db.execute("SELECT * FROM facts WHERE number > ? LIMIT ?", (after, limit))
-            facts = list(map(Fact._make, takewhile(lambda row: row[3] <= until, rows)))
+            facts = list(takewhile(lambda fact: fact.deadline <= until, starmap(Fact, rows)))
             rows.close()
         return facts
 
-    def add(self, facts: list[tuple[Any, ...]]) -> None:
+    def add(self, facts: list[Fact]) -> None:
         if facts:
             with self._reporting():
                 self._db.execute("BEGIN")
-                self._db.executemany("INSERT INTO facts VALUES (?, ?, ?, ?, ?, ?)", facts)
+                self._db.executemany(
+                    "INSERT INTO facts VALUES (?, ?, ?, ?, ?, ?)",
+                    map(msgspec.structs.astuple, facts),
+                )
                 self._db.execute("COMMIT")
 
     def last(self) -> int:

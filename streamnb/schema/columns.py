@@ -1,6 +1,5 @@
 """Turns a batch's feature columns into `Rows`, each by its settled type."""
 
-import contextlib
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
@@ -107,7 +106,7 @@ class FeatureReader:
 
     # Tables.
 
-    def flat_series(self, table: pl.DataFrame) -> list[pl.Series]:
+    def flat_series(self, table: Iterable[pl.Series]) -> list[pl.Series]:
         as_strings, wanted = self.as_strings(), self.wanted
         parts = (
             part
@@ -119,15 +118,20 @@ class FeatureReader:
 
     def from_table(self, table: pl.DataFrame) -> Rows:
         # Wide tables are mostly numbers, which are taken in one step and not column by column.
-        known = {name: dtype for name, dtype in table.schema.items() if name in self.numeric}
-        texts = [name for name, dtype in known.items() if dtype == pl.String]
-        with contextlib.suppress(pl.exceptions.InvalidOperationError):  # else some are not plain
-            table = table.cast(dict.fromkeys(texts, pl.Float64)) if texts else table
-        floats = [
-            name for name, dtype in table.schema.items() if name in known and dtype == pl.Float64
-        ]
+        floats: list[pl.Series] = []
+        texts: list[pl.Series] = []
+        others: list[pl.Series] = []
+        for column in table.get_columns():
+            dtype = type(column.dtype) if column.name in self.numeric else None
+            (floats if dtype is pl.Float64 else texts if dtype is pl.String else others).append(
+                column
+            )
+        try:
+            floats += pl.DataFrame(texts).cast(pl.Float64).get_columns() if texts else ()
+        except pl.exceptions.InvalidOperationError:  # some are not plain
+            others += texts
         columns: list[pl.Series] = []
-        for column in self.flat_series(table.drop(floats)):
+        for column in self.flat_series(others):
             kind = self.type_of(column.name, column)
             if kind is None:
                 continue
@@ -143,17 +147,20 @@ class FeatureReader:
                 columns += self._times(column)
             else:
                 values = column.unique()
-                odd = values.filter(
-                    values.is_in(cells.RESPELLED) | values.str.contains(r"^ | $|[^ -~]")
+                if len(values) > 200:  # or Python is sooner done with them all
+                    values = values.filter(
+                        values.is_in(cells.RESPELLED) | values.str.contains(r"^ | $|[^ -~]")
+                    )
+                meanings = self._read(
+                    column.name, kind, (text for text in values.to_list() if text is not None)
                 )
-                meanings = self._read(column.name, kind, odd.to_list())
                 changes = {text: meaning for text, meaning in meanings.items() if meaning != text}
                 columns.append(column.replace(changes) if changes else column)
         rows = encode_columns(columns, table.height, ())
         if floats:
-            numbers = table.select(floats).to_numpy()
+            numbers = pl.DataFrame(floats).to_numpy()
             rows.numbers = np.hstack([numbers, rows.numbers]) if rows.number_names else numbers
-            rows.number_names = floats + rows.number_names
+            rows.number_names = [column.name for column in floats] + rows.number_names
         return rows
 
     def _numbers(self, column: pl.Series) -> list[pl.Series]:

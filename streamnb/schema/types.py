@@ -2,6 +2,7 @@
 
 import datetime
 import re
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from itertools import compress, islice
 from typing import Any
@@ -34,23 +35,27 @@ def _few(column: pl.Series) -> list[Any]:
 
 def type_of(values: Sequence[Any], untyped: bool) -> str | None:
     """None if there is no value to go by. `untyped` says that a string may stand for a number."""
-    strings = [v.strip() for v in values if isinstance(v, str) and cells.category(v) is not None]
+    texts = Counter(v.strip() for v in values if isinstance(v, str))
+    strings = Counter({text: n for text, n in texts.items() if cells.category(text) is not None})
     others = [v for v in values if v is not None and not isinstance(v, str) and v == v]
-    if len(others) > len(strings):
+    if len(others) > (count := strings.total()):
         if isinstance(others[0], datetime.date | datetime.time):
             return "time"
         return "category" if isinstance(others[0], bool) else "number"
-    read = [cells.number(text, ".") for text in strings]
-    numbers, words = (sum(type(value) is kind for value in read) for kind in (float, str))
+    read = [(type(cells.number(text, ".")), n) for text, n in strings.items()]
+    numbers, words = (sum(n for its, n in read if its is kind) for kind in (float, str))
     if not numbers + words:
         return None
     # A format that has numbers of its own quotes codes, but sometimes amounts too.
     if numbers >= words and (untyped or others or (not words and any("." in s for s in strings))):
         return "category" if any(map(_NOT_A_QUANTITY.fullmatch, strings)) else "number"
-    if 2 * sum(cells.moment(text, True) is not None for text in strings) > len(strings):
+    if 2 * sum(n for text, n in strings.items() if cells.moment(text, True) is not None) > count:
         return "time"
-    length = sum(len(s.split()) + len(_UNSPACED.findall(s)) / 2 for s in strings) / len(strings)
-    varied = len(strings) >= 20 and len(set(strings)) > len(strings) / 2
+    length = (
+        sum(n * (len(s.split()) + len(_UNSPACED.findall(s)) / 2) for s, n in strings.items())
+        / count
+    )
+    varied = count >= 20 and len(strings) > count / 2
     if length >= 5 or (length >= 2.5 and varied):
         return "text"
     return "code" if all(map(_COUNTRY_CODE.fullmatch, strings)) else "category"

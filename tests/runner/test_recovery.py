@@ -146,6 +146,19 @@ def test_a_state_of_every_format_still_opens(here):
         assert (daemon.summary()["labelled"], daemon.summary()["labels"]["joined"]) == (41, 1)
 
 
+@pytest.mark.parametrize("number", [1, 2])
+def test_a_killed_follower_of_every_format_carries_on(here, number):
+    """Never make these folders again. Each was killed with a journal, in another folder."""
+    shutil.copytree(
+        Path(__file__).parents[1] / f"saved/following-{number}", ".", dirs_exist_ok=True
+    )
+    append("in.jsonl", json_lines({"x": n, "label": n % 2} for n in range(25, 30)))
+    with Daemon(*RUN[1:]) as daemon:
+        until(lambda: daemon.summary()["rows"] >= 30)
+        daemon.stop()
+    assert [record["id"] for record in read_records("out.jsonl")] == list(range(30))
+
+
 def test_a_grown_input_goes_on_and_a_replaced_one_is_named(command, here, unbroken):
     (here / "in.jsonl").write_text(json_lines(labelled(20_000)[:12_000]))
     command(*RUN)
