@@ -80,7 +80,7 @@ def _next(offset: int) -> Any:
 class Consumer:
     def __init__(self, address: Address, settings: KafkaSettings, group: str) -> None:
         self.address, self.settings, self.topic = address, settings, address.topic
-        self._consumer = None
+        self._consumer, self._least_seconds = None, 0.0
         self._options = {
             "group_id": group,
             "enable_auto_commit": False,
@@ -109,11 +109,13 @@ class Consumer:
 
     def subscribe(self, start: str) -> None:
         self._connect(start).subscribe([self.topic])
+        # A join that ends between two polls is begun again, so with short polls it may never end.
+        self._least_seconds = 0.4
 
     def fetch(self, most: int, seconds: float) -> dict[int, Fetched]:
         with as_outage(KafkaError):
             try:
-                polled = self.consumer.poll(int(1000 * seconds), most)
+                polled = self.consumer.poll(int(1000 * max(seconds, self._least_seconds)), most)
             except (OffsetOutOfRangeError, NoOffsetForPartitionError) as error:
                 raise OffsetsGone(str(error)) from error
         return {
