@@ -136,7 +136,7 @@ class Files(Prefetching):
         changed, partial, inodes = dict(known), False, {entry[0] for entry in entries}
         for path in paths:
             name, facts, before = os.path.abspath(path), path.stat(), self._done
-            inode, _, mark, stamp = known.get(name, (facts.st_ino, None, Mark(), None))
+            inode, _, mark, stamp, *_ = known.get(name, (facts.st_ino, None, Mark(), None))
             if name not in known:  # links and restored files can share one, and a bookmark may not
                 inodes.add(inode := max(inodes) + 1 if inode in inodes else inode)
             if token is None or not stamp or tuple(stamp) != stamp_of(facts):

@@ -47,5 +47,9 @@ class Listing:
         self._problem, self._is_first = problem, False
         return listed
 
+    def covers(self, path: Path) -> bool:
+        """Whether a file at this path would be listed."""
+        return any(p in (str(path), str(path.parent)) or path.match(p) for p in self.patterns)
+
     def trouble(self) -> str | None:
         return self._problem if self._taken_at - self._well_at > _MISSING_IS_STUCK_AFTER else None

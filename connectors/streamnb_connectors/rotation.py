@@ -39,15 +39,17 @@ class Folder:
         self.by_inode: dict[int, Path] = {}
         self._copies: dict[Path, list[Path]] = {}
         with contextlib.suppress(OSError), os.scandir(path) as entries:
-            for entry in sorted(filter(os.DirEntry.is_file, entries), key=_changed_at):
+            for entry in filter(os.DirEntry.is_file, entries):
                 self.by_inode[entry.inode()] = file = Path(entry)
                 if original(file) != file:
                     self._copies.setdefault(original(file), []).append(file)
 
     def copies(self, path: Path) -> list[Path]:
         """The rotated files that came from this one, oldest first."""
-        return self._copies.get(original(path), [])
+        return sorted(self._copies.get(original(path), []), key=_changed_at)
 
 
-def _changed_at(entry: os.DirEntry[str]) -> int:
-    return entry.stat().st_mtime_ns
+def _changed_at(path: Path) -> int:
+    with contextlib.suppress(OSError):
+        return path.stat().st_mtime_ns
+    return 0

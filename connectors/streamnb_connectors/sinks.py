@@ -6,6 +6,7 @@ import gzip
 import io
 import os
 import sys
+import zlib
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
@@ -46,6 +47,10 @@ class Sink(abc.ABC):
         """The token that would keep all that is there. None if starting afresh erases nothing."""
         return None
 
+    def fingerprint(self, token: Any) -> int | None:
+        """Tells what was written up to `token` from other contents of the same length."""
+        return None
+
     def edition(self) -> str | None:
         """As a source's, to tell when the output is an input under another address."""
         return None
@@ -71,6 +76,10 @@ class Journal(abc.ABC):
     @abc.abstractmethod
     def commit(self, entry: bytes, positions: Mapping[str, Position], durable: bool) -> None:
         """Add an entry. It survives a kill and, if `durable`, a power cut."""
+
+    def entries_of(self, job: str, token: Any) -> Iterator[bytes]:
+        """Another job's entries since its checkpoint, if they are kept in the same place."""
+        return iter(())
 
     def journal_token(self) -> Any:
         return None
@@ -127,6 +136,12 @@ class TextFile(Sink):
 
     def end(self) -> Any:
         return self.path.stat().st_size if self.resumable and self.holds(1) else None
+
+    def fingerprint(self, token: Any) -> int | None:
+        if not (token and self.resumable and self.holds(token)):
+            return None
+        with self.path.open("rb") as file:
+            return zlib.crc32(file.read(min(token, 4096)))
 
     def follow_rotation(self) -> bool:
         if self._file is None or not self.resumable:
@@ -239,6 +254,9 @@ class WriteBehind(Sink):
 
     def end(self) -> Any:
         return self.inner.end()
+
+    def fingerprint(self, token: Any) -> int | None:
+        return self.inner.fingerprint(token)
 
     def sync(self) -> None:
         self._caught_up().sync()

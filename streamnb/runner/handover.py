@@ -8,24 +8,33 @@ from typing import Any
 from streamnb import storage
 from streamnb.errors import SettingsError
 from streamnb_connectors.batch import Position
+from streamnb_connectors.sinks import Journal
 
 from .feed import lanes_of
 from .job import Job
+from .journal import decode_entry
+from .progress import Progress
 from .state import StateFolder
 
 log = logging.getLogger("streamnb")
 
 
 def handed_over(job: Job) -> dict[str, Any]:
-    """The old job's places in the input and the output. Empty if the input is new."""
+    """The old job's places in the input and the output. Empty if both are new."""
     folder = Path(job.settings.model.get("load", ""))
     if "load" not in job.settings.model or not storage.checkpoints_in(folder):
         return {}
     _, old = storage.read_checkpoint(folder)
-    own = old["runner"][0]
+    own, rows = old["runner"][0], old["engine"][0]["position"]
+    later = job.sink.entries_of(own["job"], own["journal"]) if isinstance(job.sink, Journal) else ()
+    progress, unsaved = Progress(job.sources), 0
+    progress.advance(own["positions"])
+    for entry in map(decode_entry, later):  # their records are out, and must not be written again
+        progress.advance(entry.positions)
+        unsaved += sum(part.count for part in entry.parts)
     positions: dict[str, Position] = {}
     for role, source in job.sources.items():
-        adopted = source.adopt(lanes_of(role, own["positions"]), own.get("editions", {}).get(role))
+        adopted = source.adopt(lanes_of(role, progress.whole()), own.get("editions", {}).get(role))
         positions |= {f"{role}/{lane}": position for lane, position in adopted.items()}
     if not positions and (job.output_name is None or own["out"] != job.output_name):
         return {}
@@ -35,10 +44,10 @@ def handed_over(job: Job) -> dict[str, Any]:
                 f"the job in {folder} was killed; start it once as it was and stop it, so that a "
                 "new job can go on from all that it did"
             )
-    if not positions:
-        return {}
-    log.info("Going on from where the job in %s stood in its input.", folder)
+    log.info("Going on from where the job in %s stood.", folder)
+    if unsaved:
+        log.warning("It was killed, so the model lacks its last %s messages.", f"{unsaved:,}")
     if waiting := old["join"][0].get("counts", {}).get("waiting"):
         log.warning("Its %s waiting events stay behind, and are not learned.", f"{waiting:,}")
-    rows = old["engine"][0]["position"]
-    return {"positions": positions, "out": own["out"], "output": own["output"], "rows": rows}
+    output = {name: own.get(name) for name in ("out", "output", "fingerprint")}
+    return {"positions": positions, "rows": rows + unsaved, **output}

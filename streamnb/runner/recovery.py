@@ -38,6 +38,7 @@ class Recovery:
         self.journals = isinstance(job.sink, Journal) or job.follows or not rereadable
         self.sequence = 0
         self.output_token: Any = None
+        self._saved_output: Any = None
         self._ended_before = 0
         try:
             self.saved = self.state.read()
@@ -100,7 +101,8 @@ class Recovery:
         sink, written, path = self.job.sink, len(entries), self.job.settings.output.path
         if sink is None:
             return written
-        if own["out"] != self.job.output_name:
+        prints = {own.get("fingerprint"), sink.fingerprint(own["output"])} - {None}
+        if own["out"] != self.job.output_name or len(prints) > 1:
             if sink.end():
                 raise SettingsError(
                     f"{path} is not the file that the job was writing, and would be erased; "
@@ -149,6 +151,11 @@ class Recovery:
         self.journal.commit(entry, self.progress.latest(), durable)
         return len(entry)
 
+    def has_begun_an_output(self) -> bool:
+        """Until a checkpoint has some of its records, moving the output looks like a power cut."""
+        sink = self.job.sink
+        return bool(self.job.follows and self._saved_output == 0 and sink and sink.token())
+
     def checkpoint(self, engine: Engine) -> None:
         """Make the output and the waiting events durable, then write the state that names them."""
         sink, join, positions = self.job.sink, engine.join, self.progress.whole()
@@ -157,7 +164,9 @@ class Recovery:
         if join:
             join.ledger.sync()
         own = {"sequence": self.sequence, "settings": self.binding, "positions": positions}
-        own |= {"out": self.job.output_name, "output": sink.token() if sink else None}
+        self._saved_output = output = sink.token() if sink else None
+        own |= {"out": self.job.output_name, "output": output}
+        own |= {"fingerprint": sink.fingerprint(output) if sink else None}
         own |= {
             "job": self.name,
             "journal": self.journal.journal_token(),

@@ -253,7 +253,8 @@ class Runner:
         overdue = time.monotonic() - self.checkpointed_at >= self.settings.checkpoint.every_seconds
         busy = self._work > max(_MOST_REPLAY_SECONDS, 40 * self._checkpoint_cost)
         long_replay = self._journal_bytes > (0 if busy else _MOST_JOURNAL_BYTES)
-        return self.unsaved and (overdue or long_replay)
+        new_output = self.recovery is not None and self.recovery.has_begun_an_output()
+        return self.unsaved and (overdue or long_replay or new_output)
 
     def checkpoint(self) -> None:
         started = time.monotonic()

@@ -272,6 +272,25 @@ def test_what_a_topic_refuses_never_stalls_the_stream(broker, client, topic, com
     )
 
 
+def test_a_new_job_repeats_no_record_of_a_killed_one(broker, client, topic, command):
+    job = (
+        broker.url(topic),
+        *client,
+        "--out",
+        broker.url(f"{topic}-out"),
+        "--set",
+        "kafka.start=latest",
+    )
+    with Daemon(*job, "--state", "old", "--set", "checkpoint.every_seconds=600"):
+        broker.produce(topic, encoded(labelled(20)))
+        until(lambda: len(scores(broker, topic)) == 20)
+    broker.produce(topic, encoded(labelled(5)))
+    assert (
+        "lacks its last 20 messages" in command("run", *job, "--load", "old", "--state", "new").err
+    )
+    assert [record["id"] for record in scores(broker, topic)] == list(range(25))
+
+
 def test_slips_are_refused_before_any_harm(broker, topic, command):
     def error(source, out, *settings):
         flags = (part for setting in settings for part in ("--set", f"kafka.{setting}"))

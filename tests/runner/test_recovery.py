@@ -196,6 +196,8 @@ def test_a_new_job_goes_on_from_the_state_that_it_loads(command, here, unbroken)
     assert (here / "out.jsonl").read_bytes() == unbroken
     shutil.copy("in.jsonl", "other.jsonl")
     assert command("run", "other.jsonl", *changed, "--state", "other").json["rows"] == 20_000
+    command("run", "other.jsonl", *RUN[2:], "--load", "new", "--state", "third")
+    assert len(read_records("out.jsonl")) == 40_000
 
 
 def test_a_killed_jobs_model_is_not_loaded_in_silence(command, here, unbroken):
@@ -211,6 +213,10 @@ def test_an_earlier_output_is_never_erased(command, here, unbroken):
     command(*RUN)
     assert command(*RUN, "--out", "next.jsonl").status == 0
     assert "would be erased" in command(*RUN).err
+    append("in.jsonl", json_lines(labelled(5)))
+    command(*RUN, "--out", "next.jsonl")
+    shutil.copy("whole.jsonl", "next.jsonl")
+    assert "would be erased" in command(*RUN, "--out", "next.jsonl").err
     assert (here / "out.jsonl").read_bytes() == unbroken
 
 

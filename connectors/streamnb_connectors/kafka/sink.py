@@ -119,6 +119,9 @@ class WithDeadLetters(Sink):
     def end(self) -> Any:
         return self.inner.end()
 
+    def fingerprint(self, token: Any) -> int | None:
+        return self.inner.fingerprint(token)
+
     def follow_rotation(self) -> bool:
         return self.inner.follow_rotation()
 

@@ -81,7 +81,7 @@ class KafkaSource(Source):
         return self._described.id
 
     def adopt(self, positions: Mapping[str, Position], edition: str | None) -> dict[str, Position]:
-        if edition != self.edition() or self.settings.start != "earliest":
+        if edition != self.edition():
             return {}
         kept = self.cluster.beginnings(self.topic, self._described.partitions)
         return {lane: Position(max(at, kept[_number(lane)])) for lane, (at, _) in positions.items()}

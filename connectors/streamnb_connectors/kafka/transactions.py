@@ -48,7 +48,7 @@ class TransactionalSink(KafkaSink, Journal):
 
     @property
     def topic(self) -> str:
-        return f"{self.job}-journal"
+        return _journal_topic(self.job)
 
     def replay(self, checkpoint: int, token: Any) -> Iterator[bytes]:
         cluster = self.connect()
@@ -60,8 +60,18 @@ class TransactionalSink(KafkaSink, Journal):
         self._start_producer(self.job)
         self._commit(OWNER, _THIS_PROCESS, {})
         _OWNED.add(self.job)
-        self._older_checkpoint, parts = token or 0, []
-        for key, value in self._read(token or 0, self._offset):
+        self._older_checkpoint = token or 0
+        yield from self._entries(self.topic, token or 0, self._offset)
+
+    def entries_of(self, job: str, token: Any) -> Iterator[bytes]:
+        cluster, topic = self.connect(), _journal_topic(job)
+        if token is not None and cluster.describe(topic):
+            first, end = cluster.beginnings(topic, [0])[0], cluster.ends(topic, [0])[0]
+            yield from self._entries(topic, max(first, token), end)
+
+    def _entries(self, topic: str, start: int, end: int) -> Iterator[bytes]:
+        parts = []
+        for key, value in self._read(topic, start, end):
             if key != OWNER:
                 parts.append(value)
             if key == ENTRY:
@@ -71,7 +81,9 @@ class TransactionalSink(KafkaSink, Journal):
     def _check_may_take_over(self, cluster: Cluster, token: int | None) -> None:
         """Before fencing anyone: a start that is going to be refused must not stop a running job."""
         first, end = cluster.beginnings(self.topic, [0])[0], cluster.ends(self.topic, [0])[0]
-        if token is None and (first or any(key == ENTRY for key, _ in self._read(0, end))):
+        if token is None and (
+            first or any(key == ENTRY for key, _ in self._read(self.topic, 0, end))
+        ):
             raise SourceSettingsError(
                 f"the state folder is empty, but this job has a journal in the topic {self.topic}, so "
                 "starting afresh would write every record again. Put the state folder back. Or, to "
@@ -83,14 +95,14 @@ class TransactionalSink(KafkaSink, Journal):
                 f"{first} to {end}. Use a newer state folder, or start a new job and --load this one"
             )
         if token is not None and self.job in _OWNED:  # back from an outage, or from being fenced?
-            owners = [value for key, value in self._read(token, end) if key == OWNER]
+            owners = [value for key, value in self._read(self.topic, token, end) if key == OWNER]
             if owners and owners[-1] != _THIS_PROCESS:
                 raise ConnectorError(
                     f"another instance has taken over the job {self.job}, so this one is fenced and stops"
                 )
 
-    def _read(self, start: int, end: int) -> Iterator[tuple[bytes | None, bytes]]:
-        address = Address(self.address.servers, self.topic)
+    def _read(self, topic: str, start: int, end: int) -> Iterator[tuple[bytes | None, bytes]]:
+        address = Address(self.address.servers, topic)
         with contextlib.closing(
             client(self.settings).Consumer(address, self.settings, self.job)
         ) as consumer:
@@ -102,9 +114,7 @@ class TransactionalSink(KafkaSink, Journal):
                 if (reached := consumer.positions().get(0, start)) > start:
                     start, moved_at = reached, time.monotonic()
                 elif time.monotonic() - moved_at > 15:
-                    raise Outage(
-                        f"Kafka: the journal {self.topic} cannot be read past offset {start}"
-                    )
+                    raise Outage(f"Kafka: the journal {topic} cannot be read past offset {start}")
 
     def _begin(self) -> None:
         if not self._in_transaction:
@@ -148,3 +158,7 @@ class TransactionalSink(KafkaSink, Journal):
 
 
 _OWNED: set[str] = set()  # the jobs that this process has been the learner of
+
+
+def _journal_topic(job: str) -> str:
+    return f"{job}-journal"
