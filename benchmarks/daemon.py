@@ -155,12 +155,16 @@ def following_and_restarting(bench: Bench) -> Iterator[Row]:
 def checkpoints(bench: Bench) -> Iterator[Row]:
     numeric(bench.rows(6_000_000)).write_csv(source := bench.folder / "in.csv")
     command = (*STREAMNB, "run", source, "--out", bench.folder / "out.jsonl")
-    without, with_state = process(*command), process(*command, "--state", bench.folder / "state")
+    pairs = [  # by turns, since the machine's own speed wanders by more than the cost
+        (
+            process(*command).seconds,
+            process(*command, "--state", bench.folder / f"state-{n}").seconds,
+        )
+        for n in range(4)
+    ]
+    without, with_state = np.min(pairs, axis=0)
     yield at_most(
-        f"Cost of `--state` on a {without.seconds:.0f} s run",
-        100 * (with_state.seconds / without.seconds - 1),
-        5,
-        "%",
+        f"Cost of `--state` on a {without:.0f} s run", 100 * (with_state / without - 1), 5, "%"
     )
 
 

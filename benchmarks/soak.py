@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-import streamnb
 from streamnb.config import load_settings
 from streamnb.runner.job import make_job
 from streamnb.runner.runner import Runner
 from streamnb_connectors.batch import Batch, numbered
 from streamnb_connectors.source import Prefetching
 from tests.support.kills import MODELS, kill_file_job
+from tests.support.live import live_and_as_a_backlog
 from tests.support.streams import fraud
 
 from .common import Bench, Row, at_most, missed
@@ -114,16 +114,12 @@ def many_waiting(bench: Bench) -> Iterator[Row]:
 
 def only_fraud_is_reported(bench: Bench) -> Iterator[Row]:
     events, reports, rate = fraud(bench.rows(300_000), seed=3)
-    merged, records = sorted(events + reports, key=lambda message: message["time"]), []
-    streamnb.run(
-        merged,
-        out=records,
-        id="id",
-        time="time",
-        probability="fraud",
-        settings={"labels.assume": "ok", "labels.wait": "7d"},
+    live, backlog = live_and_as_a_backlog(bench.folder, events, reports, "ensemble")
+    mean = np.mean([record["probability"] for record in live[-len(events) // 5 :]])
+    differing = sum(ours != theirs for ours, theirs in zip(live, backlog, strict=True))
+    yield at_most(
+        f"Of {len(live):,} live records, those that differ in a backlog", differing, 0, ""
     )
-    mean = np.mean([record["probability"] for record in records[-len(events) // 5 :]])
     yield at_most(
         f"Last fifth's mean score ({mean:.3%}) against the true rate ({rate:.3%})",
         max(mean / rate, rate / mean),

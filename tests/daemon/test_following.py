@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-import streamnb
+from tests.support.live import live_and_as_a_backlog
 from tests.support.processes import Daemon, append, json_lines, read_records, until
 from tests.support.streams import fraud
 
@@ -232,32 +232,5 @@ def test_a_label_that_came_in_time_while_the_daemon_was_down_is_joined(here):
 
 def test_live_gives_the_same_records_as_a_backlog(here):
     events, reports, _ = fraud(6000, rate=0.02)
-    flags = (
-        "--labels",
-        "labels.jsonl",
-        "--time",
-        "time",
-        "--set",
-        "labels.assume=ok",
-        "--set",
-        "labels.wait=7d",
-        "--set",
-        "source.idle_seconds=0.05",
-    )
-    with Daemon("events.jsonl", *FLAGS, *flags):
-        for at, message in enumerate(sorted(events + reports, key=lambda message: message["time"])):
-            append("labels.jsonl" if "label" in message else "events.jsonl", json_lines([message]))
-            time.sleep(0.1 * (at % 500 == 0))
-        has_records(*range(6000))
-    backlog = []
-    settings = {"labels.assume": "ok", "labels.wait": "7d"}
-    streamnb.run(
-        "events.jsonl",
-        "nb",
-        backlog,
-        labels="labels.jsonl",
-        id="id",
-        time="time",
-        settings=settings,
-    )
-    assert read_records("out.jsonl") == backlog
+    live, backlog = live_and_as_a_backlog(here, events, reports, "nb")
+    assert (len(live), live) == (6000, backlog)

@@ -69,14 +69,16 @@ def kill_file_job(folder, command, model, kills, seed):
         source.write_text(whole[: cuts[0]])
     for kill in range(kills):
         process, goal = start(*arguments), len(expected) * (kill + draw.random()) / (kills + 1)
-        until(
-            lambda p=process, goal=goal: _size(out) > goal or p.process.poll() is not None,
-            every=0.002,
-        )
-        time.sleep(draw.uniform(0, 0.02))
-        hits += process.process.poll() is None
-        assert process.process.poll() in (None, 0), process.log
-        process.kill()
+        try:
+            until(
+                lambda p=process, goal=goal: _size(out) > goal or p.process.poll() is not None,
+                every=0.002,
+            )
+            time.sleep(draw.uniform(0, 0.02))
+            hits += process.process.poll() is None
+            assert process.process.poll() in (None, 0), process.log
+        finally:
+            process.kill()
         if command == "serve":
             append(source, whole[cuts[kill] : cuts[kill + 1]])
     with start(*arguments) as last:
