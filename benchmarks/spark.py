@@ -25,15 +25,15 @@ def against_mllib(bench: Bench) -> Iterator[Row]:
         pipeline = Pipeline(stages=[assembler, NaiveBayes(modelType="gaussian")])
         ours, theirs = streamnb.spark.learn(frame), pipeline.fit(frame)  # and both are warmed up
         times = (
-            seconds(lambda: streamnb.spark.learn(frame), 2),
-            seconds(lambda: pipeline.fit(frame), 2),
+            seconds(lambda: streamnb.spark.learn(frame), 5),
+            seconds(lambda: pipeline.fit(frame), 5),
         )
         yield versus("Learning", "MLlib NaiveBayes", 10 * rows, *times, 2)
 
         def drain(scored: Any, *columns: str) -> float:
             return seconds(
                 lambda: scored.select("label", *columns).write.format("noop").mode("append").save(),
-                2,
+                5,
             )
 
         times = (

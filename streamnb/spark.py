@@ -87,7 +87,7 @@ def _batches_by_count(frame: DataFrame) -> Iterator[None]:
 
     Rows of a fixed width can just be counted. Limits that the user has set are left alone.
     """
-    conf, cells = frame.sparkSession.conf, 1 << 19
+    conf, cells = frame.sparkSession.conf, 1 << 20
     limits = {
         "spark.sql.execution.arrow.maxRecordsPerBatch": max(cells // len(frame.columns), 256),
         "spark.sql.execution.arrow.maxBytesPerBatch": 2**31 - 1,  # the one value that turns it off
