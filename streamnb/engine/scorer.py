@@ -1,5 +1,6 @@
 """Scores events that are no part of the stream. Nothing changes."""
 
+import copy
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
@@ -55,10 +56,10 @@ class Scorer:
         with lock:
             probabilities = model.run_steps(messages.rows, steps, (), len(batch))
             errors |= model.failures(steps, probabilities)
-            chosen = model.choose(probabilities, self.classes.labels)
-            return self.classes.records(
-                messages, 0, probabilities, chosen, describe_refusals(errors, [batch], None)
-            )
+            classes = copy.copy(self.classes)  # as they are now; the stream may bring more
+        chosen = model.choose(probabilities, classes.labels)
+        refusals = describe_refusals(errors, [batch], None)
+        return classes.records(messages, 0, probabilities, chosen, refusals)
 
     def score_plain(self, event: dict[str, Any]) -> dict[str, Any] | None:
         """The record that `score` would give, many times sooner. None if the event needs `score`."""

@@ -17,8 +17,8 @@ from streamnb import __version__
 from streamnb.config import Settings
 from streamnb.encoding.events import text_of
 from streamnb.errors import SettingsError
+from streamnb_connectors.file_sinks import spreadsheet_safe
 from streamnb_connectors.files import expand
-from streamnb_connectors.sinks import spreadsheet_safe
 from streamnb_connectors.source import Source
 
 from . import scores

@@ -12,7 +12,7 @@ from streamnb.errors import SettingsError
 from streamnb.estimators import kinds
 from streamnb.estimators.model import ADJUSTABLE, Model, as_json
 from streamnb.kernels.decimals import split_decimals
-from streamnb_connectors import files, iterables, sinks
+from streamnb_connectors import file_sinks, files, iterables, sinks
 from streamnb_connectors.follow import Follower
 from streamnb_connectors.formats.base import Dialect
 from streamnb_connectors.source import Source
@@ -136,8 +136,8 @@ def make_sink(name: str, settings: Settings, resumes: bool) -> sinks.Sink:
         from .brokers import kafka_sink
 
         return kafka_sink(name, settings)
-    sink = sinks.file_sink(name, settings.output.format)
-    if isinstance(sink, sinks.ParquetFile) and resumes:
+    sink = file_sinks.file_sink(name, settings.output.format)
+    if isinstance(sink, file_sinks.ParquetFile) and resumes:
         raise SettingsError(
             "a Parquet file is only whole once it is closed; with --state or serve, write .jsonl or .csv"
         )
@@ -163,8 +163,8 @@ def make_job(
         sink = as_sink(sink)
     elif settings.output.path:
         sink = make_sink(settings.output.path, settings, follows or bool(settings.checkpoint.state))
-    if isinstance(sink, sinks.TextFile | sinks.ParquetFile) and not follows:
-        sink = sinks.WriteBehind(sink)
+    if isinstance(sink, file_sinks.TextFile | file_sinks.ParquetFile) and not follows:
+        sink = file_sinks.WriteBehind(sink)
     if settings.kafka.dead_letters and not (settings.output.path or "").startswith("kafka://"):
         from .brokers import with_dead_letters
 

@@ -18,7 +18,8 @@ import polars as pl
 
 from streamnb.storage import PRIVATE, sync_folder
 from streamnb_connectors.batch import Batch, Position
-from streamnb_connectors.sinks import Journal, write_all
+from streamnb_connectors.file_sinks import write_all
+from streamnb_connectors.sinks import Journal
 
 
 class Logged(msgspec.Struct, omit_defaults=True):
