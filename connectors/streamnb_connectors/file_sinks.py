@@ -15,7 +15,7 @@ import polars as pl
 from .errors import SourceSettingsError
 from .reader import COMPRESSIONS, format_named_by
 from .records import Records
-from .sinks import Sink
+from .sinks import Sink, Wrapper
 
 # A spreadsheet runs a cell that starts so as a formula, unless the cell is just a number.
 _FORMULA = r"^\s*[=+\-@]|^[\t\r]"
@@ -151,44 +151,26 @@ class ParquetFile(Sink):
             self._writer.close()
 
 
-class WriteBehind(Sink):
+class WriteBehind(Wrapper):
     """Writes on a second thread, one batch behind, so that formatting overlaps learning."""
 
     def __init__(self, inner: Sink) -> None:
-        self.inner, self.resumable = inner, inner.resumable
+        super().__init__(inner)
         self._thread = ThreadPoolExecutor(1)
         self._writing: Future[None] | None = None
 
-    def _caught_up(self) -> Sink:
+    def caught_up(self) -> Sink:
         writing, self._writing = self._writing, None
         if writing is not None:
             writing.result()
         return self.inner
 
-    def open(self, token: Any) -> None:
-        self.inner.open(token)
-
     def write(self, records: Records) -> None:
-        self._writing = self._thread.submit(self._caught_up().write, records)
-
-    def token(self) -> Any:
-        return self._caught_up().token()
-
-    def holds(self, token: Any) -> bool:
-        return self.inner.holds(token)
-
-    def end(self) -> Any:
-        return self.inner.end()
-
-    def fingerprint(self, token: Any) -> int | None:
-        return self.inner.fingerprint(token)
-
-    def sync(self) -> None:
-        self._caught_up().sync()
+        self._writing = self._thread.submit(self.caught_up().write, records)
 
     def close(self) -> None:
         with contextlib.closing(self.inner), self._thread:
-            self._caught_up()
+            self.caught_up()
 
 
 def file_sink(target: str, form: str | None) -> Sink:

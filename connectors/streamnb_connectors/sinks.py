@@ -72,6 +72,38 @@ class Journal(abc.ABC):
         """Entries from before the oldest checkpoint are no longer needed."""
 
 
+class Wrapper(Sink):
+    """Adds something to another sink's writes, and passes all else on."""
+
+    def __init__(self, inner: Sink) -> None:
+        self.inner, self.resumable = inner, inner.resumable
+
+    def caught_up(self) -> Sink:
+        """The inner sink, once it has all that was written."""
+        return self.inner
+
+    def open(self, token: Any) -> None:
+        self.inner.open(token)
+
+    def token(self) -> Any:
+        return self.caught_up().token()
+
+    def holds(self, token: Any) -> bool:
+        return self.caught_up().holds(token)
+
+    def end(self) -> Any:
+        return self.caught_up().end()
+
+    def fingerprint(self, token: Any) -> int | None:
+        return self.caught_up().fingerprint(token)
+
+    def follow_rotation(self) -> bool:
+        return self.caught_up().follow_rotation()
+
+    def sync(self) -> None:
+        self.caught_up().sync()
+
+
 class Callback(Sink):
     def __init__(self, take: Callable[[dict[str, Any]], Any]) -> None:
         self.take = take

@@ -63,7 +63,9 @@ def _sections(
         name: {"color": GREY, "linestyle": dashes}
         for name, dashes in zip(BASELINES, ("--", ":"), strict=True)
     }
-    yield f"<h1>Experiment: {len(learners)} models, {len(streams)} streams</h1>"
+    counts = {"model": len(learners), "stream": len(streams)}
+    title = ", ".join(f"{n} {name}{'s' * (n != 1)}" for name, n in counts.items())
+    yield f"<h1>Experiment: {title}</h1>"
     yield "<p>Each row was scored before it was learned. A row without a prediction counts as wrong.</p>"
     yield _table(ranking_rows(standings))
     yield Picture(_overview, standings, tasks, styles).svg()

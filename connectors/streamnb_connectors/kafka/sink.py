@@ -4,7 +4,7 @@ from typing import Any
 
 from streamnb_connectors.errors import Outage
 from streamnb_connectors.records import Records
-from streamnb_connectors.sinks import Sink
+from streamnb_connectors.sinks import Sink, Wrapper
 
 from .cluster import Cluster
 from .options import Address, KafkaSettings
@@ -95,11 +95,12 @@ class KafkaSink(Sink):
                 part.close()
 
 
-class WithDeadLetters(Sink):
+class WithDeadLetters(Wrapper):
     """Records go to another sink, or nowhere, and unusable messages to a topic."""
 
     def __init__(self, inner: Sink, letters: KafkaSink) -> None:
-        self.inner, self.letters, self.resumable = inner, letters, inner.resumable
+        super().__init__(inner)
+        self.letters = letters
 
     def open(self, token: Any) -> None:
         self.letters.open(None)
@@ -109,24 +110,6 @@ class WithDeadLetters(Sink):
         if records.refusals:
             self.letters.write(records)
         self.inner.write(records)
-
-    def token(self) -> Any:
-        return self.inner.token()
-
-    def holds(self, token: Any) -> bool:
-        return self.inner.holds(token)
-
-    def end(self) -> Any:
-        return self.inner.end()
-
-    def fingerprint(self, token: Any) -> int | None:
-        return self.inner.fingerprint(token)
-
-    def follow_rotation(self) -> bool:
-        return self.inner.follow_rotation()
-
-    def sync(self) -> None:
-        self.inner.sync()
 
     def close(self) -> None:
         self.inner.close()
