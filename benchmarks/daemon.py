@@ -107,10 +107,14 @@ def http(bench: Bench) -> Iterator[Row]:
             ("one event", events[0], 16, 2),
             ("lists of 1,000", events, 4, 5),
         ):
-            rates[name] = [
-                _requests_a_second(port, body, bench.folder, connections)
-                for port in (ours.port, theirs)
+            tries = [  # by turns; the best of each counts
+                [
+                    _requests_a_second(port, body, bench.folder, connections)
+                    for port in (ours.port, theirs)
+                ]
+                for _ in range(3)
             ]
+            rates[name] = np.max(tries, axis=0)
             yield versus(
                 f"`/predict` requests, {name}",
                 "River's forest, FastAPI",

@@ -128,10 +128,10 @@ def _vowpal(case: Case, bench: Bench) -> float:
         )
     )
     times = []
-    for part in lines[:1], lines:
+    for part in lines[:1], pl.concat([lines] * 10):  # long enough to stand out from its start-up
         part.write_csv(path, include_header=False)
         times.append(process(*peers.VOWPAL_WABBIT, path, repeat=2).seconds)
-    return max(times[1] - times[0], 1e-3) / len(table)
+    return (times[1] - times[0]) / (10 * len(table))
 
 
 def _in_memory(case: Case) -> Iterator[tuple[str, float]]:
