@@ -4,7 +4,6 @@ import logging
 import os
 import time
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 from .batch import Batch, Position
@@ -34,7 +33,6 @@ class Follower(Source):
         self._tracker = Tracker(self.listing, dialect)
         self._named = named or self.listing.is_of_many
         self._status, self._next_scan = Status.BEHIND, 0.0
-        self._troubles: dict[Path, str] = {}
 
     def open(self, tokens: Mapping[str, Any]) -> None:
         bookmark = Bookmark(*tokens.get("") or ())
@@ -65,7 +63,6 @@ class Follower(Source):
         try:
             return self._read(inode, file)
         except (FileNotFoundError, Replaced) as error:
-            self._troubles.pop(file.path, None)
             tracker.lose(inode)
             if isinstance(error, Replaced):
                 log.warning("%s was truncated or replaced; reading it from its start", file.path)
@@ -75,10 +72,9 @@ class Follower(Source):
             tracker.current = None if tracker.current == inode else tracker.current
             tracker.take_up_copies(file)
         except (ConnectorError, OSError) as error:  # one bad file must not hold up the others
-            if self._troubles.get(file.path) != str(error):
+            if file.trouble != str(error):
                 log.error("%s", error)
-            self._troubles[file.path] = str(error)
-            file.retry_at = time.monotonic() + _RETRIED_AFTER
+            file.trouble, file.retry_at = str(error), time.monotonic() + _RETRIED_AFTER
             file.shut()
         return None
 
@@ -99,7 +95,7 @@ class Follower(Source):
         assert file.reader is not None
         file.stamp, file.seen = None, facts.st_mtime_ns
         batch = file.reader.read(self.numeric, growing=not (whole or retiring))
-        self._troubles.pop(file.path, None)
+        file.trouble = None
         tracker.note(inode)
         if batch:
             tracker.current, file.active_at = inode, time.monotonic()
@@ -122,9 +118,10 @@ class Follower(Source):
             if file.is_original and self._tracker.take_up_copies(file):
                 return False
             forebears = self._tracker.forebears(file)
-            if unsettled and any(
-                old.listed and old.path != file.path for old in forebears.values()
-            ):
+            is_of_a_live_file = any(
+                old.listed for old in forebears.values() if old.path != file.path
+            )
+            if unsettled and is_of_a_live_file:
                 return False
             self._tracker.inherit(file, forebears)
         self._start_reading(file)
@@ -141,7 +138,8 @@ class Follower(Source):
         return {"": self._status}
 
     def trouble(self) -> str | None:
-        return self.listing.trouble() or next(iter(list(self._troubles.values())), None)
+        troubles = (file.trouble for file in list(self._tracker.files.values()))
+        return self.listing.trouble() or next(filter(None, troubles), None)
 
     def close(self) -> None:
         for file in self._tracker.files.values():

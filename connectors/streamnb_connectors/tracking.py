@@ -33,6 +33,7 @@ class File:
     seen: int = 0  # its time of change when it was last read
     reader: Reader | ParquetReader | None = None
     active_at: float = field(default_factory=lambda: time.monotonic())
+    trouble: str | None = None
     retry_at: float = 0.0
     listed: bool = True
     was_truncated: bool = False
@@ -74,19 +75,16 @@ class Tracker:
         listed, moved, gone = self.listing.take(), [], []
         by_name = {path.name: path for path in listed.values()}  # if the folder has moved
         for inode, name, mark, stamp, *seen in bookmark.files:
-            file, path = (
-                File(Path(name), Mark(*mark), stamp and tuple(stamp), *seen),
-                listed.get(inode),
-            )
+            file = File(Path(name), Mark(*mark), stamp and tuple(stamp), *seen)
+            path = listed.get(inode)
             in_hand = inode == bookmark.current
             proof = Mark(*bookmark.ahead) if in_hand and bookmark.ahead else file.mark
             found: int | None = inode
             if inode < 0 or (path == file.path and stamp_of(path.stat()) == file.stamp):
                 self.files[inode] = file
             elif proof.offset:  # any other is found again, as a new file
-                found = self._find(
-                    inode, file, proof, [path, file.path, by_name.get(file.path.name)]
-                )
+                likely = [path, file.path, by_name.get(file.path.name)]
+                found = self._find(inode, file, proof, likely)
                 gone += [file] * (found is None)
             moved += [file] * (path != file.path or found != inode)
             self.current = found if in_hand else self.current
@@ -139,10 +137,8 @@ class Tracker:
 
     def scan(self) -> None:
         now, listed = time.monotonic(), self.listing.take()
-        for inode in listed.keys() & self.files.keys():
-            if listed[inode] != self.files[inode].path and self._has_passed_on(
-                inode, listed[inode]
-            ):
+        for inode, path in listed.items():
+            if inode in self.files and self._has_passed_on(inode, path):
                 self.lose(inode)
         self.files |= {i: File(path) for i, path in listed.items() if i not in self.files}
         for inode, file in self.files.items():
@@ -152,25 +148,23 @@ class Tracker:
                 file.move(listed[inode])
                 self.note(inode)
             file.listed = inode in listed
-        old = [
-            i for i, file in self.files.items() if i < 0 and now - file.active_at > _REMEMBERED_FOR
-        ]
-        live = (
-            {str(file.path): file.seen for file in self.files.values() if file.listed}
-            if old
-            else {}
-        )
-        for number in old:  # the newest of a family stays, to tell which rotated files are new
-            file = self.files[number]
-            if file.family not in live or live[file.family] > file.seen:
-                self._forget(number)
-            file.active_at = now
+        self._forget_the_long_lost(now)
+
+    def _forget_the_long_lost(self, now: float) -> None:
+        """The newest of a family stays, to tell which rotated files are new."""
+        since = now - _REMEMBERED_FOR
+        if old := {i: f for i, f in self.files.items() if i < 0 and f.active_at < since}:
+            live = {str(file.path): file.seen for file in self.files.values() if file.listed}
+            for number, file in old.items():
+                file.active_at = now
+                if file.family not in live or live[file.family] > file.seen:
+                    self._forget(number)
 
     def _has_passed_on(self, inode: int, path: Path) -> bool:
         """Whether an inode under a new name is another file. While it is open, it cannot be."""
         file = self.files[inode]
         with contextlib.suppress(OSError):
-            if file.reader or stamp_of(path.stat()) == file.stamp:
+            if path == file.path or file.reader or stamp_of(path.stat()) == file.stamp:
                 return False
         return not file.mark.offset or reached(path, file.mark, self.dialect) != file.mark
 
@@ -211,10 +205,8 @@ class Tracker:
         sources = {Path(new.family), uncompressed(new.path)}
 
         def is_forebear(inode: int, old: File) -> bool:
-            if (
-                inode < 0 or old.is_deleted()
-            ):  # but a truncated file starts again, as with `tail -F`
-                return not new.was_truncated
+            if inode < 0 or old.is_deleted():
+                return not new.was_truncated  # which starts again, as with `tail -F`
             return not new.is_original and (old.path in sources or not old.listed)
 
         return {

@@ -62,7 +62,9 @@ def test_a_folder_where_files_come_and_go(here):
         assert until(lambda: daemon.request("/health")[0] == 503)
         append("in/b.csv", "3,1,a\n")
         has_records(0, 1, 2, 3)
-        for name in "in/bad.csv", "in/b.csv":
+        os.rename("in/bad.csv", "in/worse.csv")
+        time.sleep(0.2)
+        for name in "in/worse.csv", "in/b.csv":
             os.remove(name)
         assert until(lambda: daemon.request("/health")[0] == 200)
     append("in/c.jsonl", lines(4))
