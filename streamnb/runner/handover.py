@@ -27,13 +27,17 @@ def handed_over(job: Job) -> dict[str, Any]:
     _, old = storage.read_checkpoint(folder)
     own, rows = old["runner"][0], old["engine"][0]["position"]
     later = job.sink.entries_of(own["job"], own["journal"]) if isinstance(job.sink, Journal) else ()
-    progress, unsaved = Progress(job.sources), 0
+    was = own["settings"]
+    alike = {
+        role: s for role, s in job.sources.items() if was.get(f"the source of {role}") == s.identity
+    }
+    progress, unsaved = Progress(alike), 0
     progress.advance(own["positions"])
     for entry in map(decode_entry, later):  # their records are out, and must not be written again
         progress.advance(entry.positions)
         unsaved += sum(part.count for part in entry.parts)
     positions: dict[str, Position] = {}
-    for role, source in job.sources.items():
+    for role, source in alike.items():
         adopted = source.adopt(lanes_of(role, progress.whole()), own.get("editions", {}).get(role))
         positions |= {f"{role}/{lane}": position for lane, position in adopted.items()}
     if not positions and (job.output_name is None or own["out"] != job.output_name):

@@ -58,18 +58,9 @@ class Recovery:
 
         Yields only the records that a power cut took from the output, to be written again.
         """
-        resumed, own = (
-            bool(self.saved),
-            self.saved["runner"][0] if self.saved else handed_over(self.job),
-        )
-        self._editions = own.get("editions", {})
-        for role, source in self.job.sources.items():
-            if self._editions.setdefault(role, source.edition()) != source.edition():
-                raise StreamNBError(
-                    f"{source.identity} is not the one that the state in {self.state.path} has read: it "
-                    "was made anew, or is on another cluster. To read it from its start, start a new "
-                    "job (kafka.job and --state), and --load the old state folder"
-                )
+        resumed = bool(self.saved)
+        own = self.saved["runner"][0] if self.saved else handed_over(self.job)
+        self._check_editions(own.get("editions", {}))
         if self.saved:
             engine.restore(self.saved)
         else:
@@ -95,6 +86,16 @@ class Recovery:
             self.progress.advance(_positions_of(entry, logged_whole=False))
             if at >= written:
                 yield records
+
+    def _check_editions(self, before: dict[str, str | None]) -> None:
+        self._editions = before
+        for role, source in self.job.sources.items():
+            if before.setdefault(role, source.edition()) != source.edition():
+                raise StreamNBError(
+                    f"{source.identity} is not the one that the state in {self.state.path} has read: it "
+                    "was made anew, or is on another cluster. To read it from its start, start a new "
+                    "job (kafka.job and --state), and --load the old state folder"
+                )
 
     def _find_output(self, own: Mapping[str, Any], entries: list[Entry]) -> int:
         """Sets `output_token`, and returns how many entries' records need no writing again."""
