@@ -30,5 +30,7 @@ def accumulate(tokens: Sequence[Any]) -> Bookmark:
 def adopted(positions: Mapping[str, Position], paths: Iterable[Path]) -> dict[str, Position]:
     """The positions, if they are bookmarks that name any of these files."""
     token = positions[""].token if "" in positions else None
-    names = {entry[1] for entry in Bookmark(*token).files} if isinstance(token, list) else set()
+    names = (
+        {entry[1] for entry in Bookmark(*token).files} if isinstance(token, list | tuple) else set()
+    )
     return {} if names.isdisjoint(map(os.path.abspath, paths)) else dict(positions)

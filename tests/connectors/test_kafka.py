@@ -18,7 +18,15 @@ from streamnb_connectors.kafka.cluster import Cluster
 from streamnb_connectors.kafka.options import KafkaSettings
 from tests.support.broker import PASSWORD, USER
 from tests.support.kills import kill_kafka_job
-from tests.support.processes import Daemon, Process, free_port, json_lines, read_records, until
+from tests.support.processes import (
+    Daemon,
+    Process,
+    append,
+    free_port,
+    json_lines,
+    read_records,
+    until,
+)
 from tests.support.streams import labelled, mixed, trained
 
 pytestmark = pytest.mark.xdist_group("broker")
@@ -288,6 +296,16 @@ def test_a_new_job_repeats_no_record_of_a_killed_one(broker, client, topic, comm
     assert (
         "lacks its last 20 messages" in command("run", *job, "--load", "old", "--state", "new").err
     )
+    assert [record["id"] for record in scores(broker, topic)] == list(range(25))
+
+
+def test_a_new_job_repeats_no_line_that_a_killed_one_sent(broker, client, topic, command, here):
+    job = ("in.jsonl", *client, "--out", broker.url(f"{topic}-out"))
+    append("in.jsonl", json_lines(labelled(20)))
+    with Daemon(*job, "--state", "old", "--set", "checkpoint.every_seconds=600"):
+        until(lambda: len(scores(broker, topic)) == 20)
+    append("in.jsonl", json_lines(labelled(5)))
+    assert command("run", *job, "--load", "old", "--state", "new").status == 0
     assert [record["id"] for record in scores(broker, topic)] == list(range(25))
 
 
