@@ -9,7 +9,7 @@ import functools
 import logging
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -62,11 +62,11 @@ class Tracker:
         self.listing, self.dialect = listing, dialect
         self.files: dict[int, File] = {}  # in the order that they are read
         self.current: int | None = None
-        self.folder: Callable[[Path], Folder] = functools.cache(Folder)
+        self.folder = functools.cache(Folder)
         self._changed: set[int] | None = None  # since the last bookmark, if there has been one
 
     def look_afresh(self) -> None:
-        self.folder = functools.cache(Folder)
+        self.folder.cache_clear()
 
     # Bookmarks.
 

@@ -1,7 +1,7 @@
 // Names and values come from the stream, so they only ever enter the page as text nodes.
 const byId = (id) => document.getElementById(id);
 const whole = (n) => n.toLocaleString("en", { maximumFractionDigits: 0 });
-const brief = (n) => (n + 0).toLocaleString("en", { notation: "compact", maximumSignificantDigits: 3 });
+const brief = (n) => n.toLocaleString("en", { notation: "compact", maximumSignificantDigits: 3 });
 const percent = (share) => (share == null ? "–" : `${(100 * share).toFixed(1)}%`);
 const MOST_ROWS = 12;
 

@@ -10,7 +10,6 @@ from collections.abc import Iterable, Iterator
 from itertools import starmap, takewhile
 from operator import attrgetter
 from pathlib import Path
-from typing import Any
 
 import msgspec
 
@@ -55,15 +54,16 @@ class Ledger:
         except sqlite3.Error as error:
             raise StreamNBError(f"{self.path or 'the store of waiting events'}: {error}") from error
 
-    def _facts(self, query: str, *values: Any) -> list[Fact]:
-        with self._reporting():
-            return list(starmap(Fact, self._db.execute(f"SELECT facts.* {query}", values)))
-
     def about(self, ids: Iterable[str], after: int) -> list[Fact]:
         """The facts on these ids that come after a number, each id's in order."""
         wanted = msgspec.json.encode(sorted(ids)).decode()
-        query = "FROM json_each(?) AS ids CROSS JOIN facts ON facts.id = ids.value WHERE number > ?"
-        return sorted(self._facts(query, wanted, after), key=attrgetter("number"))
+        query = (
+            "SELECT facts.* FROM json_each(?) AS ids CROSS JOIN facts ON facts.id = ids.value "
+            "WHERE number > ?"
+        )
+        with self._reporting():
+            facts = starmap(Fact, self._db.execute(query, (wanted, after)))
+            return sorted(facts, key=attrgetter("number"))
 
     def following(self, after: int, until: float, limit: int) -> list[Fact]:
         """The next facts, as far as their deadlines are reached by `until`."""

@@ -54,9 +54,7 @@ def load(path: str | os.PathLike[str]) -> Any:
         sections = storage.read_sections(file)
     else:
         _, sections = storage.read_checkpoint(file)
-        if storage.has_later_batches(
-            file
-        ):  # only the job itself, with its settings, can replay them
+        if storage.has_later_batches(file):  # only the job itself can replay them
             logging.getLogger("streamnb").warning(
                 "The job in %s is running or was killed, so this model lacks its last few seconds. "
                 "Stopping the job with SIGTERM saves them; if it was killed, start it first.",

@@ -1,6 +1,5 @@
 """A whole stream in memory, read as `run` would read it."""
 
-import contextlib
 import hashlib
 import logging
 from dataclasses import dataclass
@@ -16,12 +15,12 @@ from streamnb.estimators.naive_bayes import NaiveBayes
 from streamnb.kernels.shapes import Array
 from streamnb.limits import MAX_CLASSES
 from streamnb.metrics import Metrics
-from streamnb.runner.feed import EVENTS, Feed
 from streamnb.runner.job import make_source
+from streamnb.runner.preview import sampled
 from streamnb.schema.schema import Schema
-from streamnb.schema.settling import missing_label, settle
+from streamnb.schema.settling import missing_label
 from streamnb_connectors.iterables import Events, river_data_set
-from streamnb_connectors.source import SAMPLE_ROWS, Source
+from streamnb_connectors.source import Source
 
 from .generators import generate
 
@@ -65,11 +64,7 @@ def load_stream(name: str, settings: Settings, seed: int, source: Source | None 
         categorical=settings.model.get("categorical", ()), text=settings.model.get("text", ())
     )
     schema, metrics, parts, truths, left_out = Schema(settings, model), Metrics(), [], [], 0
-    with contextlib.closing(
-        Feed({EVENTS: source}, lambda batch, _: schema.times(batch, {}))
-    ) as feed:
-        feed.open({}, frozenset())
-        settle(schema, feed.wait_for_sample(SAMPLE_ROWS))
+    with sampled(source, schema) as (feed, _):
         source.numeric = schema.numeric
         while not feed.has_ended():
             if take := feed.take(32_768):

@@ -10,26 +10,29 @@ from streamnb.schema.schema import Schema
 from streamnb.schema.settling import settle
 from streamnb_connectors.batch import Batch
 from streamnb_connectors.files import expand
-from streamnb_connectors.source import SAMPLE_ROWS
+from streamnb_connectors.source import SAMPLE_ROWS, Source
 
 from .feed import EVENTS, Feed
 from .job import make_job, make_model, make_sink, make_source
 from .watch import Watch
 
 
-def preview(settings: Settings) -> tuple[Schema, list[Batch]]:
-    schema, source = (
-        Schema(settings, make_model(settings)),
-        make_source(settings.source.path, settings, False),
-    )
-    source.job = "streamnb-preview"
-    with contextlib.closing(
-        Feed({EVENTS: source}, lambda batch, _: schema.times(batch, {}))
-    ) as feed:
+@contextlib.contextmanager
+def sampled(source: Source, schema: Schema) -> Iterator[tuple[Feed, list[Batch]]]:
+    """A feed of one source, and its first rows, from which `schema` has been settled."""
+    feed = Feed({EVENTS: source}, lambda batch, _: schema.times(batch, {}))
+    with contextlib.closing(feed):
         feed.open({}, frozenset())
-        sample = feed.wait_for_sample(SAMPLE_ROWS)
-    settle(schema, sample)
-    return schema, sample
+        settle(schema, sample := feed.wait_for_sample(SAMPLE_ROWS))
+        yield feed, sample
+
+
+def preview(settings: Settings) -> tuple[Schema, list[Batch]]:
+    schema = Schema(settings, make_model(settings))
+    source = make_source(settings.source.path, settings, False)
+    source.job = "streamnb-preview"
+    with sampled(source, schema) as (_, sample):
+        return schema, sample
 
 
 def check(settings: Settings) -> list[str]:

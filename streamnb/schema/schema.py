@@ -60,8 +60,12 @@ class Schema:
         )
         self._left_out = {name for name in self.types if not self.is_feature(name)}
         plain = self.settled and self.decimal != ","
-        numbers = {name for name, kind in self.types.items() if kind == "number" and plain}
-        self.numeric = frozenset(numbers - self._left_out - self.model.as_strings)
+        self.numeric = frozenset(self._number_features() if plain else ())
+
+    def _number_features(self) -> tuple[str, ...]:
+        others = self._left_out | self.model.as_strings
+        known = list(self.types.items())  # the stream may add one meanwhile
+        return tuple(name for name, kind in known if kind == "number" and name not in others)
 
     def is_feature(self, name: str) -> bool:
         unwanted = folded(name) in self._unwanted or name.startswith(self._inside_ignored)
@@ -100,9 +104,7 @@ class Schema:
 
     def plain_numbers(self) -> tuple[str, ...]:
         """The features whose JSON numbers can go to the model as they are."""
-        others, known = self._left_out | self.model.as_strings, list(self.types.items())
-        names = (name for name, kind in known if kind == "number" and name not in others)
-        return () if self.model.key else tuple(names)
+        return () if self.model.key else self._number_features()
 
     def times(self, batch: Batch, errors: dict[int, str]) -> Array:
         return self.roles.times(batch, self.day_first, errors)

@@ -48,6 +48,11 @@ def encoded(events):
     return [json.dumps(event).encode() for event in events]
 
 
+def to_scores(broker, client, topic):
+    """The arguments of a job from the topic to the one that `scores` reads."""
+    return broker.url(topic), *client, "--out", broker.url(f"{topic}-out")
+
+
 def scores(broker, topic):
     return [json.loads(message.value) for message in broker.read(f"{topic}-out")]
 
@@ -61,10 +66,7 @@ def test_a_topic_gives_the_same_records_as_a_file(broker, client, topic, command
     for _ in range(2):
         result = command(
             "run",
-            broker.url(topic),
-            *client,
-            "--out",
-            broker.url(f"{topic}-out"),
+            *to_scores(broker, client, topic),
             "--state",
             "state",
             "--set",
@@ -90,9 +92,7 @@ def test_kills_and_a_broker_restart(broker, tmp_path, name):
 def test_unusable_messages(broker, client, topic, command):
     bad = [b"secret, not JSON", b"", None, b'["secret"]', b"\0\0\0\0\x01secret"]
     broker.produce(topic, [*bad, *encoded(labelled(1))], [b"key"] * 6)
-    result = command(
-        "run", broker.url(topic), *client, "--out", broker.url(f"{topic}-out"), "--state", "state"
-    )
+    result = command("run", *to_scores(broker, client, topic), "--state", "state")
     records = scores(broker, topic)
     for offset, cause in enumerate(
         ["not JSON", "empty", "tombstone", "not an array", "Avro or Protobuf"]
@@ -106,7 +106,7 @@ def test_unusable_messages(broker, client, topic, command):
 
 
 def test_fencing_and_an_empty_state(broker, client, topic, command, here):
-    job = (broker.url(topic), *client, "--out", broker.url(f"{topic}-out"), "--state")
+    job = (*to_scores(broker, client, topic), "--state")
     broker.produce(topic, encoded(labelled(10)))
     with Daemon(*job, "first") as first:
         until(lambda: len(scores(broker, topic)) == 10)
@@ -130,10 +130,7 @@ def test_new_partitions_lag_and_group_offsets(broker, client, topic, here):
     broker.produce(topic, encoded(labelled(10)))
     with (
         Daemon(
-            broker.url(topic),
-            *client,
-            "--out",
-            broker.url(f"{topic}-out"),
+            *to_scores(broker, client, topic),
             "--state",
             "state",
             "--set",
@@ -174,7 +171,7 @@ def test_where_to_start_and_deleted_offsets(broker, client, topic, command):
 def test_without_state_a_daemon_goes_on_from_the_groups_offsets(broker, client, topic):
     for total in 10, 20:
         broker.produce(topic, encoded(labelled(10)))
-        with Daemon(broker.url(topic), *client, "--out", broker.url(f"{topic}-out")) as daemon:
+        with Daemon(*to_scores(broker, client, topic)) as daemon:
             until(lambda total=total: len(scores(broker, topic)) >= total)
             daemon.stop()
             assert "at least once" in daemon.log
@@ -227,15 +224,7 @@ def test_a_failed_connection_leaves_no_thread():
 
 
 def test_expired_transaction_markers_are_no_loss(broker, client, topic, command):
-    job = (
-        "run",
-        broker.url(topic),
-        *client,
-        "--out",
-        broker.url(f"{topic}-out"),
-        "--state",
-        "state",
-    )
+    job = ("run", *to_scores(broker, client, topic), "--state", "state")
     broker.produce(topic, encoded(labelled(50)), transactional_id=topic)
     until(lambda: len(broker.read(topic)) == 50)
     assert command(*job, "--json").json["rows"] == 50
@@ -282,10 +271,7 @@ def test_what_a_topic_refuses_never_stalls_the_stream(broker, client, topic, com
 
 def test_a_new_job_repeats_no_record_of_a_killed_one(broker, client, topic, command):
     job = (
-        broker.url(topic),
-        *client,
-        "--out",
-        broker.url(f"{topic}-out"),
+        *to_scores(broker, client, topic),
         "--set",
         "kafka.start=latest",
     )

@@ -5,13 +5,13 @@ import gc
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from kafka import KafkaAdminClient, KafkaConsumer, OffsetAndMetadata, TopicPartition, errors
+from kafka import KafkaAdminClient, KafkaConsumer, TopicPartition, errors
 from kafka.admin import ConfigResource
 
 from streamnb_connectors.errors import ConnectorError, Outage
 
 from .options import KafkaSettings
-from .python_client import connect, first_failure
+from .python_client import connect, first_failure, to_commit
 
 _MILLISECONDS = 5000
 
@@ -123,11 +123,8 @@ class Cluster:
 
     def commit(self, topic: str, offsets: dict[int, int]) -> None:
         """Set the group's offsets, unless it has members, who have then set them already."""
-        wanted = {
-            TopicPartition(topic, n): OffsetAndMetadata(at, "", -1) for n, at in offsets.items()
-        }
         with self._explaining(), contextlib.suppress(errors.CommitFailedError):
-            self._consumer.commit(wanted, timeout_ms=3 * _MILLISECONDS)
+            self._consumer.commit(to_commit(topic, offsets), timeout_ms=3 * _MILLISECONDS)
 
     def trim(self, topic: str, before: int) -> None:
         with self._explaining():

@@ -62,8 +62,8 @@ class Consumer:
     def assign(self, offsets: Mapping[int, int]) -> None:
         self._connect("error").assign(self._partitions(offsets))
 
-    def subscribe(self, start: str) -> None:
-        self._connect(start).subscribe([self.topic])
+    def subscribe(self) -> None:
+        self._connect("earliest").subscribe([self.topic])
 
     def fetch(self, most: int, seconds: float) -> dict[int, Fetched]:
         with as_outage(KafkaException):

@@ -11,16 +11,18 @@ from streamnb_connectors.formats.json_table import read_table
 from .seam import Fetched
 
 
+def lane_of(topic: str, partition: int) -> str:
+    return f"{topic}:{partition}"
+
+
 def as_batch(topic: str, partition: int, messages: Fetched, numeric: frozenset[str]) -> Batch:
     offsets, values = np.array(messages.offsets, np.int64), messages.values
     table = read_table([value or b"" for value in values], numeric)
     batch = (
         batch_of(list(map(_decode, values)), offsets) if table is None else Batch(table, offsets)
     )
-    batch.lane, batch.where = (
-        f"{topic}:{partition}",
-        f"topic {topic}, partition {partition}, offset",
-    )
+    batch.lane = lane_of(topic, partition)
+    batch.where = f"topic {topic}, partition {partition}, offset"
     batch.keys, batch.payloads = messages.keys, values
     stamps = np.array(messages.milliseconds, np.float64)
     batch.times = np.where(stamps >= 0, stamps / 1000, np.nan)

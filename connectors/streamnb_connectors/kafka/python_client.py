@@ -77,6 +77,10 @@ def _next(offset: int) -> Any:
     return OffsetAndMetadata(offset, "", -1)
 
 
+def to_commit(topic: str, offsets: Mapping[int, int]) -> dict[Any, Any]:
+    return {TopicPartition(topic, number): _next(at) for number, at in offsets.items()}
+
+
 class Consumer:
     def __init__(self, address: Address, settings: KafkaSettings, group: str) -> None:
         self.address, self.settings, self.topic = address, settings, address.topic
@@ -107,8 +111,8 @@ class Consumer:
         for number, offset in offsets.items():
             self.consumer.seek(TopicPartition(self.topic, number), offset)
 
-    def subscribe(self, start: str) -> None:
-        self._connect(start).subscribe([self.topic])
+    def subscribe(self) -> None:
+        self._connect("earliest").subscribe([self.topic])
         # A join that ends between two polls is begun again, so with short polls it may never end.
         self._least_seconds = 0.4
 
@@ -140,7 +144,7 @@ class Consumer:
         change(*(TopicPartition(self.topic, number) for number in partitions))
 
     def commit(self, offsets: Mapping[int, int], wait: bool) -> None:
-        wanted = {TopicPartition(self.topic, number): _next(at) for number, at in offsets.items()}
+        wanted = to_commit(self.topic, offsets)
         with contextlib.suppress(KafkaError):  # a lost commit only means that more is read again
             self.consumer.commit(wanted, timeout_ms=3000) if wait else self.consumer.commit_async(
                 wanted

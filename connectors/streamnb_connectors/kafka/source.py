@@ -15,7 +15,7 @@ from streamnb_connectors.errors import ConnectorError, SourceSettingsError
 from streamnb_connectors.source import Source, Status
 
 from .cluster import Cluster, Topic
-from .messages import as_batch
+from .messages import as_batch, lane_of
 from .options import Address, KafkaSettings
 from .seam import Consumer, Fetched, OffsetsGone, client
 
@@ -92,13 +92,14 @@ class KafkaSource(Source):
         stored = {_number(lane): at for lane, at in tokens.items()}
         if self.keeps_own_place:
             stored = self.cluster.committed(self.topic, self._described.partitions)
-        starts = self._starts(stored)
+        kept = self.cluster.beginnings(self.topic, self._described.partitions)
+        starts = self._starts(stored, kept)
         if self.keeps_own_place and not stored:
             self.cluster.commit(self.topic, starts)  # a partition without one is then a new one
         if self.offsets is Offsets.SHARED:
-            self.consumer.subscribe("earliest")
+            self.consumer.subscribe()
         else:
-            self._check_still_there(stored)
+            self._check_still_there(stored, kept)
             self._assign(starts)
             self.done_with({self._lane(number): at for number, at in starts.items()})
         threading.Thread(target=self._look, args=(self.cluster,), daemon=True).start()
@@ -109,16 +110,15 @@ class KafkaSource(Source):
         assert self._consumer is not None
         return self._consumer
 
-    def _starts(self, stored: dict[int, int]) -> dict[int, int]:
+    def _starts(self, stored: dict[int, int], kept: dict[int, int]) -> dict[int, int]:
         numbers = self._described.partitions
         if stored or self.settings.start == "earliest":  # a partition added since is read whole
-            return self.cluster.beginnings(self.topic, numbers) | stored
+            return kept | stored
         if self.settings.start == "latest":
             return dict(self._ends)
         return self.cluster.from_time(self.topic, numbers, self.settings.start_milliseconds())
 
-    def _check_still_there(self, stored: dict[int, int]) -> None:
-        kept = self.cluster.beginnings(self.topic, self._described.partitions) if stored else {}
+    def _check_still_there(self, stored: dict[int, int], kept: dict[int, int]) -> None:
         for number, offset in stored.items():
             if offset < kept.get(number, 0):
                 raise ConnectorError(
@@ -211,7 +211,7 @@ class KafkaSource(Source):
         )
 
     def _lane(self, number: int) -> str:
-        return f"{self.topic}:{number}"
+        return lane_of(self.topic, number)
 
     def lag(self) -> dict[str, int]:
         return {
