@@ -13,7 +13,7 @@ from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, TopicPartition
 
 from .processes import free_port
 
-VERSION = "4.1.1"
+VERSION = "4.4.0"
 USER, PASSWORD = "streamnb", "correct-horse"
 _POM = """<project><modelVersion>4.0.0</modelVersion>
 <groupId>local</groupId><artifactId>jars</artifactId><version>1</version>
