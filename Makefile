@@ -13,7 +13,7 @@ test: .venv/tools
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/pytest -n 2 --dist loadgroup
-	NUMBA_BOUNDSCHECK=1 $(BIN)/pytest -n 2 tests/estimators tests/connectors/test_parsers.py
+	NUMBA_BOUNDSCHECK=1 $(BIN)/pytest -n 2 tests/models tests/connectors/test_parsers.py
 
 kafka-demo: .venv/product
 	$(BIN)/python -m tests.support.kafka_demo

@@ -72,7 +72,7 @@ def kind(request):
 
 @pytest.fixture(scope="session")
 def broker(tmp_path_factory):
-    need(brokers.missing_tool(), "Java 17 and Maven, to run a real Kafka broker")
+    need(brokers.missing_tool(), "Java 25 and Maven, to run a real Kafka broker")
     with brokers.Broker(tmp_path_factory.mktemp("broker")) as running:
         yield running
 

@@ -17,7 +17,7 @@ SUITES = (
     "daemon",
     "soak",
     "kafka",
-    "doors",
+    "interfaces",
     "experiment",
     "spark",
 )

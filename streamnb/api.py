@@ -7,7 +7,7 @@ from typing import Any
 
 from streamnb.config import load_settings
 from streamnb.errors import SettingsError
-from streamnb.estimators.model import Model
+from streamnb.models.model import Model
 from streamnb.runner.job import make_job
 from streamnb.runner.supervise import supervise
 

@@ -7,7 +7,7 @@ import ipaddress
 import os
 import re
 import tomllib
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from functools import lru_cache
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -18,7 +18,7 @@ from msgspec import Meta, Struct, field
 from streamnb.errors import SettingsError
 from streamnb_connectors.kafka.options import KafkaSettings
 
-ColumnType = Literal["number", "category", "code", "text", "time"]
+ColumnType = Literal["number", "category", "code", "text", "tags", "time"]
 Seconds = Annotated[float, Meta(ge=0)]
 
 
@@ -254,6 +254,21 @@ def _all_keys(kind: Any, place: str) -> list[str]:
     return [
         f"{place}{s.name}.{key.name}" for s in kind.fields for key in getattr(s.type, "fields", ())
     ]
+
+
+COLUMN_LISTS = ("categorical", "text")  # the model's parameters that take columns
+
+
+def split_names(given: Any, columns: Container[str] = ()) -> list[str]:
+    """Names with commas between them, one by one. One of `columns` keeps its own commas."""
+    names = []
+    for text in given if isinstance(given, list | tuple) else [given]:
+        parts = str(text).split(",")
+        while parts:
+            runs = (",".join(parts[:n]).strip() for n in range(len(parts), 1, -1))
+            names.append(next((run for run in runs if run in columns), parts[0].strip()))
+            del parts[: names[-1].count(",") + 1]
+    return list(filter(None, names))
 
 
 def suggest(name: str, known: Iterable[str]) -> str:

@@ -5,22 +5,19 @@ from typing import Any
 
 import numpy as np
 
-from streamnb.encoding.events import text_of
+from streamnb.features.labels import Labels
+from streamnb.features.values import text_of
 from streamnb.kernels.judge import BLOCK, BLOCK_SUMS, BLOCKS, DRIFT, TALLY, judge
 from streamnb.kernels.shapes import Array
 from streamnb.limits import MAX_CLASSES
-from streamnb.models.labels import label_text
 
 ROLLING_ROWS = 1000
 _DRIFTS_KEPT = 1000
 
 
 class Metrics:
-    """It numbers every label that a run has met, whether or not the model has learned it yet."""
-
-    def __init__(self) -> None:
-        self.labels: list[Any] = []
-        self._numbers: dict[str, int] = {}
+    def __init__(self, labels: Labels) -> None:
+        self.labels = labels
         self.tally = np.zeros(1, TALLY)
         self.tally["majority"] = self.tally["previous"] = -1
         self.tally["likelihood"] = 1
@@ -32,16 +29,6 @@ class Metrics:
     @property
     def labelled(self) -> int:
         return int(self.tally["labelled"][0])
-
-    def find(self, label: Any) -> int:
-        return self._numbers.get(label_text(label), -1)
-
-    def number(self, label: Any) -> int:
-        """A label's number, given now if it is new. -1 if that would pass the limit of classes."""
-        if self.find(label) < 0 and len(self.labels) < MAX_CLASSES:
-            self._numbers[label_text(label)] = len(self.labels)
-            self.labels.append(label)
-        return self.find(label)
 
     def update(self, steps: Array, guesses: Array) -> list[dict[str, Any]]:
         """Returns the drifts that these steps show."""
@@ -75,7 +62,7 @@ class Metrics:
         )
 
     def summary(self) -> dict[str, Any]:
-        labelled, counts = self.labelled, self.per_class[: len(self.labels)].astype(float)
+        labelled, counts = self.labelled, self.per_class[: len(self.labels.values)].astype(float)
         by_chance = _ratio(counts[:, 0] @ counts[:, 1], labelled) or 0.0
         figures = self._figures(labelled, self.tally)
         return {
@@ -90,20 +77,23 @@ class Metrics:
                     "precision": _ratio(right, predicted),
                     "recall": _ratio(right, rows),
                 }
-                for label, (rows, predicted, right) in zip(self.labels, counts, strict=True)
+                for label, (rows, predicted, right) in zip(self.labels.values, counts, strict=True)
             },
             "drift_count": self.drift_count,
             "drifts": list(self.drifts),
         }
 
     def export(self) -> tuple[dict[str, Any], dict[str, Array]]:
-        header = {"labels": self.labels, "drifts": self.drifts, "drift_count": self.drift_count}
+        header = {
+            "labels": self.labels.values,
+            "drifts": self.drifts,
+            "drift_count": self.drift_count,
+        }
         return header, {"tally": self.tally, "per_class": self.per_class, "blocks": self.blocks}
 
     def restore(self, header: Mapping[str, Any], arrays: Mapping[str, Array]) -> None:
-        self.labels, self.drifts = list(header["labels"]), list(header["drifts"])
-        self._numbers = {label_text(label): number for number, label in enumerate(self.labels)}
-        self.drift_count = header["drift_count"]
+        self.labels.renumber(header["labels"])
+        self.drifts, self.drift_count = list(header["drifts"]), header["drift_count"]
         self.tally, self.per_class, self.blocks = (
             arrays["tally"],
             arrays["per_class"],

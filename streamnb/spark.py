@@ -14,18 +14,28 @@ import pyarrow as pa
 
 from streamnb import storage
 from streamnb.config import ColumnSettings, Settings
-from streamnb.encoding.events import text_of
 from streamnb.engine.engine import Engine, Part
+from streamnb.engine.schema import Schema
 from streamnb.errors import SettingsError
-from streamnb.estimators import kinds
-from streamnb.estimators.model import Model
-from streamnb.estimators.naive_bayes import NaiveBayes
+from streamnb.features.tables import as_polars
+from streamnb.features.values import text_of
+from streamnb.models import registry
+from streamnb.models.bayes.model import NaiveBayes
+from streamnb.models.model import Model
 from streamnb_connectors.batch import numbered
 from streamnb_connectors.records import Records
+from streamnb_connectors.source import SAMPLE_ROWS
 
 try:
     from pyspark.sql import DataFrame, functions
-    from pyspark.sql.types import BooleanType, NumericType
+    from pyspark.sql.types import (
+        ArrayType,
+        BooleanType,
+        MapType,
+        NumericType,
+        StringType,
+        StructType,
+    )
 except ImportError as error:
     raise ImportError(
         "streamnb.spark needs the spark extra: pip install '.[spark]' in a checkout"
@@ -36,16 +46,17 @@ _RECORD = "prediction string, probabilities map<string, double>, error string"
 
 def _packed(model: Model) -> bytes:
     """In the format of a saved model, since Spark's checkpoints keep it between releases."""
-    storage.write_to(file := io.BytesIO(), *model.export(), compress=False)
+    with model.lock:
+        storage.write_to(file := io.BytesIO(), *model.export(), compress=False)
     return file.getvalue()
 
 
 def _unpacked(data: bytes) -> Any:
-    return kinds.restore(*storage.read(io.BytesIO(data)))
+    return registry.restore(*storage.read(io.BytesIO(data)))
 
 
 def _as_model(model: Model | str | os.PathLike[str]) -> Model:
-    loaded: Model = model if isinstance(model, Model) else kinds.load(model)
+    loaded: Model = model if isinstance(model, Model) else registry.load(model)
     return loaded
 
 
@@ -66,14 +77,22 @@ def learn(
     """
     _require(frame, label, weight)
     total = NaiveBayes(**parameters).merge(NaiveBayes(**parameters))  # refuses before any work
+    roles = [*filter(None, [label, weight])]
+    if any(
+        isinstance(c.dataType, StringType | ArrayType | StructType | MapType)
+        for c in frame.drop(*roles).schema
+    ):
+        # Every partition must read a column in the same way, so the first rows settle it for all.
+        first = as_polars(frame.limit(SAMPLE_ROWS).toArrow())
+        settings = Settings(columns=ColumnSettings(label=label, weight=weight))
+        Schema(settings, total).settle([numbered(first)])
+    settled = _packed(total)
 
     def learn_partition(batches: Iterator[Any]) -> Iterator[Any]:
-        model = NaiveBayes(**parameters)
+        model = _unpacked(settled)
         for batch in batches:
             weights = None if weight is None else batch[weight].fill_null(1).to_numpy()
-            model.learn_many(
-                batch.drop_columns([*filter(None, [label, weight])]), batch[label], weights
-            )
+            model.learn_many(batch.drop_columns(roles), batch[label], weights)
         yield pa.record_batch({"model": [_packed(model)]})
 
     with _batches_by_count(frame):
@@ -104,6 +123,7 @@ def _batches_by_count(frame: DataFrame) -> Iterator[None]:
 def score(frame: DataFrame, model: Model | str | os.PathLike[str]) -> DataFrame:
     """A batch or streaming frame, with `prediction`, `probabilities` and `error` added."""
     loaded = _as_model(model)
+    loaded.check_columns([name for name in frame.columns if name != "label"])
     features = [name for name in frame.columns if loaded.reads(name)] or frame.columns[:1]
     shared = frame.sparkSession.sparkContext.broadcast(_packed(loaded))
     names = list(map(text_of, loaded.classes))
@@ -113,7 +133,7 @@ def score(frame: DataFrame, model: Model | str | os.PathLike[str]) -> DataFrame:
     def score_batches(batches: Iterator[tuple[pa.Array, ...]]) -> Iterator[pa.Array]:
         engine = Engine(_unpacked(shared.value), Settings(), None, learns=False)
         for columns in batches:
-            table = pl.DataFrame(
+            table = as_polars(
                 pa.record_batch(list(columns) if len(features) > 1 else [columns], features)
             )
             records = engine.scorer.score(numbered(table, where="row"))

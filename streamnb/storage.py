@@ -1,7 +1,6 @@
 """The file format of saved models and checkpoints: arrays and a JSON header in a zip archive."""
 
 import contextlib
-import io
 import json
 import logging
 import os
@@ -18,7 +17,7 @@ from streamnb.kernels.shapes import Array
 
 log = logging.getLogger("streamnb")
 
-FORMAT = 2  # `docs/design.md` says what each one holds
+FORMAT = 3  # `docs/design.md` says what each one holds
 PRIVATE = 0o600  # for the files of a state folder, which hold events
 
 Sections = dict[str, tuple[dict[str, Any], dict[str, Array]]]  # the parts of a checkpoint
@@ -82,9 +81,7 @@ def read(path: Path | IO[bytes]) -> tuple[dict[str, Any], dict[str, Array]]:
                     "upgrade streamnb"
                 )
             arrays = {
-                name.removesuffix(".npy"): np.load(
-                    io.BytesIO(archive.read(name)), allow_pickle=False
-                )
+                name.removesuffix(".npy"): np.lib.format.read_array(archive.open(name))
                 for name in archive.namelist()
                 if name != "header.json"
             }

@@ -23,7 +23,7 @@ SCHEMA = "id long, t long, sensor string, x double, y double, colour string, lab
 def spark():
     need(
         missing_tool() or not importlib.util.find_spec("pyspark"),
-        "Java 17, Maven and the spark extra",
+        "Java 25, Maven and the spark extra",
     )
     from tests.support.spark import session
 
@@ -74,7 +74,7 @@ def test_scoring_with_any_saved_model(on_spark, frame, kind, tmp_path):
     ],
     ids=["untrained", "one column and many classes", "per key"],
 )
-def test_scoring_unusual_models_and_a_bad_row(spark, on_spark, model, stream):
+def test_scoring_unusual_models(spark, on_spark, model, stream):
     rows = [("a", 1.0), ("c", None), ("b", float("inf"))]
     frame = spark.createDataFrame(rows, "k string, x double")
     scored = on_spark.score(frame, trained(model, stream))
@@ -83,16 +83,34 @@ def test_scoring_unusual_models_and_a_bad_row(spark, on_spark, model, stream):
         ("probabilities", "map<string,double>"),
         ("error", "string"),
     ]
-    *good, bad = scored.collect()
-    for row in good:
+    for row in scored.collect():
         expected = model.predict_proba_one({"k": row.k, "x": row.x})
         assert row.probabilities == {json.dumps(label): p for label, p in expected.items()}
         assert row.probabilities.get(row.prediction) == max(expected.values(), default=None)
-    assert (bad.prediction, bad.probabilities, "infinite" in (bad.error or "")) == (
-        None,
-        {},
-        bool(stream),
+        assert row.error is None
+
+
+def test_odd_values_mean_what_they_do_elsewhere(spark, on_spark, tmp_path):
+    rows = [
+        (
+            f"{n % 7:05}",
+            f"${n % 11}.50",
+            ["red", "new"][: 1 + n % 2],
+            f"2026-03-{1 + n % 9:02}T09:00",
+            "ab"[n % 3 > 0],
+        )
+        for n in range(300)
+    ]
+    frame = spark.createDataFrame(
+        rows, "zip string, price string, tags array<string>, at string, label string"
     )
+    streamnb.run([row.asDict() for row in frame.collect()], expected := streamnb.NaiveBayes())
+    model = on_spark.learn(frame.repartition(3))
+    for row in on_spark.score(frame.withColumnRenamed("price", "PRICE"), model).limit(20).collect():
+        event = {name: row[name] for name in ("zip", "PRICE", "tags", "at")}
+        assert row.probabilities == approx(expected.predict_proba_one(event))
+    with pytest.raises(streamnb.EventError, match=r"'price'.*'cost'"):
+        on_spark.score(frame.withColumnRenamed("price", "cost"), model)
 
 
 def test_learning_leaves_the_sessions_settings_alone(spark, on_spark, frame):

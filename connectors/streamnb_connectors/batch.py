@@ -43,6 +43,7 @@ class Batch:
     where: str = "event"  # what they count: "data.csv, line"
     faults: dict[int, str] = field(default_factory=dict)
     untyped: bool = False  # the table's strings are cells of a text file, and may be numbers
+    has_objects: bool = False  # its events may hold values that JSON has no form for
     categories: tuple[str, ...] = ()  # columns that the file declares to be categories
     lines: Lines | None = None
     start: Position = Position()  # noqa: RUF009 (immutable)
@@ -62,7 +63,7 @@ class Batch:
         from_json = self.payloads is not None or (self.lines is not None and not self.untyped)
         return isinstance(self.events, pl.DataFrame) and not from_json
 
-    def split(self, count: int) -> tuple["Batch", "Batch"]:
+    def split(self, count: int) -> tuple[Batch, Batch]:
         """The first `count` events, and the rest."""
         if count >= len(self):
             return self, replace(self, events=[], places=self.places[:0], faults={}, start=self.end)
@@ -74,7 +75,7 @@ class Batch:
         first.end = rest.start = middle
         return first, rest
 
-    def _slice(self, start: int, stop: int) -> "Batch":
+    def _slice(self, start: int, stop: int) -> Batch:
         per_event = ("events", "places", "times", "keys", "payloads")
         parts = {
             name: v[start:stop] for name in per_event if (v := getattr(self, name)) is not None
@@ -82,7 +83,7 @@ class Batch:
         faults = {at - start: cause for at, cause in self.faults.items() if start <= at < stop}
         return replace(self, faults=faults, **parts)
 
-    def extend(self, more: "Batch") -> bool:
+    def extend(self, more: Batch) -> bool:
         """Add a broker's next messages, if they were read into the same form."""
         ours, theirs = self.events, more.events
         if self.payloads is None or more.payloads is None or self.keys is None or more.keys is None:

@@ -1,4 +1,4 @@
-"""Failures of a whole source or sink. A single bad event is a `Fault` in its batch instead."""
+"""Failures of a whole source or sink. A single bad event is among its batch's `faults` instead."""
 
 
 class ConnectorError(Exception):

@@ -11,6 +11,8 @@ from pathlib import Path
 from typing import IO, Any
 
 import polars as pl
+lazy import pyarrow as pa
+lazy import pyarrow.parquet as pq
 
 from .errors import SourceSettingsError
 from .reader import COMPRESSIONS, format_named_by
@@ -99,8 +101,6 @@ class TextFile(Sink):
         if compression == "gzip":
             data = gzip.compress(data, 1, mtime=0)
         elif compression:
-            import pyarrow as pa  # slow to import
-
             data = pa.compress(data, compression, asbytes=True)
         write_all(self._file, data, self.path)
         self._length += len(data)
@@ -133,8 +133,6 @@ class ParquetFile(Sink):
         self._writer: Any = None
 
     def write(self, records: Records) -> None:
-        import pyarrow.parquet as pq  # slow to import
-
         table = records.table(lambda column: column.cast(pl.String)).to_arrow()
         if self._writer is None:
             self._writer = pq.ParquetWriter(

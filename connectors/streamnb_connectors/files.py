@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import polars as pl
+lazy import pyarrow.parquet as pq
 
 from .batch import Batch, Position, numbered
 from .bookmarks import Bookmark, accumulate, adopted
@@ -46,8 +47,6 @@ class ParquetReader:
     is_plain = False
 
     def __init__(self, file: io.BufferedReader, name: str, shown: str = "") -> None:
-        import pyarrow.parquet as pq  # slow to import
-
         self.file, self.name, self.where = file, name, f"{shown}, row" if shown else "row"
         self._row, self.drained = 0, False
         try:

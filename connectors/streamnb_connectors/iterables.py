@@ -4,11 +4,12 @@ import difflib
 import inspect
 import queue
 import threading
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import Any
 
 import polars as pl
+lazy from river import datasets
 
 from .batch import Batch, Event, Position, numbered
 from .errors import SourceSettingsError
@@ -19,13 +20,8 @@ _BATCH = 4096
 
 
 class Table(Prefetching):
-    """A polars, pandas or Arrow table."""
-
-    def __init__(self, table: Any) -> None:
-        try:
-            self.table = pl.DataFrame(table)
-        except (ValueError, TypeError):  # a pandas column of mixed types, which Arrow cannot hold
-            self.table = table.to_dict("records")
+    def __init__(self, table: pl.DataFrame) -> None:
+        self.table = table
 
     def batches(self, token: Any) -> Iterator[Batch]:
         for first in range(token or 0, len(self.table), 8 * _BATCH):
@@ -44,9 +40,9 @@ class Events(Prefetching):
         self.resumable = self.rereadable = not isinstance(items, Iterator)
 
     def _event(self, item: Any) -> Event | str:
-        if isinstance(item, tuple) and len(item) == 2 and isinstance(item[0], Mapping):
+        if isinstance(item, tuple) and len(item) == 2 and hasattr(item[0], "keys"):
             return {**item[0], self.label: item[1]}
-        if isinstance(item, Mapping):
+        if hasattr(item, "keys"):  # a dict, or a pandas row
             return dict(item)
         return f"an event must be a dict or a pair of dict and label, not {type(item).__name__}"
 
@@ -61,6 +57,7 @@ class Events(Prefetching):
             ending = items.pop() if isinstance(items[-1], BaseException) else None
             if items:
                 batch = batch_of(items, range(first, first + len(items)))
+                batch.has_objects = True
                 batch.start, batch.end = Position(first), Position(first := first + len(items))
                 yield batch
             if isinstance(ending, StopIteration):
@@ -68,7 +65,7 @@ class Events(Prefetching):
             if ending is not None:
                 raise ending
 
-    def _drain(self, first: int, arrived: "queue.Queue[Any]") -> None:
+    def _drain(self, first: int, arrived: queue.Queue[Any]) -> None:
         try:
             for item in islice(self.items, first, None):
                 if self._closed:
@@ -80,8 +77,6 @@ class Events(Prefetching):
 
 
 def river_data_set(name: str) -> Iterable[Any]:
-    from river import datasets  # slow to import
-
     kinds = inspect.getmembers(datasets, inspect.isclass)
     known = {kind_name.casefold(): kind for kind_name, kind in kinds}
     if name.casefold() not in known:

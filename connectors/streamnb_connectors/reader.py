@@ -8,6 +8,7 @@ from pathlib import PurePath
 from typing import IO, Any, NamedTuple
 
 import numpy as np
+lazy import pyarrow as pa
 
 from .batch import Batch, Lines
 from .errors import ConnectorError, SourceSettingsError
@@ -221,7 +222,5 @@ def _decoded(file: io.BufferedReader, encoding: str) -> Any:
     recode = codecs.lookup(encoding).name not in ("utf-8", "utf-8-sig", "ascii")
     if not compression and not recode:
         return file
-    import pyarrow as pa  # slow to import, and plain files do not need it
-
     stream: IO[bytes] = pa.input_stream(file, compression)
     return pa.transcoding_input_stream(stream, encoding, "utf-8") if recode else stream

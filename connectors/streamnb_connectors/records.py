@@ -59,7 +59,7 @@ class Records:
     def places(self) -> Sequence[int]:
         return range(len(self)) if self.kept is None else self.kept
 
-    def take(self, places: Array) -> "Records":
+    def take(self, places: Array) -> Records:
         kept = places.tolist()
 
         def some(values: Any) -> Any:
@@ -91,7 +91,13 @@ class Records:
             return self.dicts()
         predictions = map(self.classes.__getitem__, self.chosen.tolist())
         return list(
-            map(_Record, self._id_list(), predictions, map(shares, *self.probabilities.T.tolist()))
+            map(
+                _Record,
+                self._id_list(),
+                predictions,
+                map(shares, *self.probabilities.T.tolist(), strict=False),
+                strict=False,
+            )
         )
 
     def dicts(self) -> list[dict[str, Any]]:

@@ -1,4 +1,4 @@
-"""The command line: a thin module per command, which imports its heavy parts only when it runs."""
+"""The command line: a thin module per command, whose heavy imports are lazy."""
 
 import gc
 import importlib

@@ -3,6 +3,11 @@ from typing import Any
 
 import click
 
+from streamnb.errors import EventError, SettingsError
+lazy from streamnb.models.beliefs.belief import Belief
+lazy from streamnb.models.beliefs.picture import belief_picture
+lazy from streamnb.text import table
+
 _RESULTS = {
     "pos": "pos",
     "+": "pos",
@@ -35,11 +40,6 @@ def command(
 
     Each RESULT is pos or neg. Each posterior is the next prior.
     """
-    from streamnb.errors import EventError, SettingsError
-    from streamnb.estimators.belief import Belief
-
-    from .tables import table
-
     likelihoods = {
         "pos": {"yes": sensitivity, "no": 1 - specificity},
         "neg": {"yes": 1 - sensitivity, "no": specificity},
@@ -55,8 +55,6 @@ def command(
             raise SettingsError(f"result {number} ({result}): {error}") from error
         steps.append({"result": result, "chance": chance, "probability": belief.posterior["yes"]})
     if plot:
-        from streamnb.pictures.models import belief_picture
-
         belief_picture(
             [s["result"] for s in steps], [prior, *(s["probability"] for s in steps)]
         ).save(plot)

@@ -1,4 +1,10 @@
+import json
+
 import click
+
+lazy from streamnb.runner.preview import check
+
+lazy from .options import settings_from
 
 
 @click.command("check")
@@ -8,12 +14,6 @@ def command(config: str) -> None:
 
     It looks at the first rows of a file source, but starts nothing and writes nothing.
     """
-    import json
-
-    from streamnb.runner.preview import check
-
-    from .options import settings_from
-
     settings = settings_from({"config": config})
     notes = check(settings)
     for name, value in settings.shown().items():

@@ -1,6 +1,14 @@
 from typing import Any
 
 import click
+lazy from rich.console import Console
+lazy from rich.progress import MofNCompleteColumn, Progress
+
+from streamnb.errors import SettingsError, StreamNBError
+lazy from streamnb.config import parse_value
+lazy from streamnb.experiment.conduct import conduct
+lazy from streamnb.experiment.ranking import ranking, ranking_rows
+lazy from streamnb.text import table
 
 from . import options
 
@@ -34,16 +42,6 @@ def command(grid: tuple[str, ...], out: str | None, **flags: Any) -> None:
     Each SOURCE is a stream of its own: what `run` takes, or a generator such as
     synth:SEA:drift=sudden:at=5000. Started again, it goes on from the runs that are done.
     """
-    from rich.console import Console
-    from rich.progress import MofNCompleteColumn, Progress
-
-    from streamnb.config import parse_value
-    from streamnb.errors import SettingsError, StreamNBError
-    from streamnb.experiment.conduct import conduct
-    from streamnb.experiment.ranking import ranking, ranking_rows
-
-    from .tables import table
-
     for name in "models", "seeds", "delays":
         if text := flags.pop(name):
             flags[f"experiment.{name}"] = [part.strip() for part in text.split(",")]

@@ -3,6 +3,7 @@ from typing import Any
 import click
 
 from . import options
+lazy from .starter import starter_config
 
 
 @click.command("init")
@@ -15,8 +16,6 @@ from . import options
 @options.configuring
 def command(target: str | None, **flags: Any) -> None:
     """Write a commented config from a look at the data."""
-    from .starter import starter_config
-
     text = starter_config(options.settings_from(flags))
     if target in (None, "-"):
         print(text, end="")

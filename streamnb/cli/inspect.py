@@ -1,6 +1,14 @@
 import json
+from pathlib import Path
 
 import click
+
+from streamnb.errors import SettingsError
+lazy from streamnb.models.model import as_json as plain
+lazy from streamnb.models.registry import load
+lazy from streamnb_connectors.formats.json import decode_event
+
+lazy from .description import description_text
 
 
 @click.command("inspect")
@@ -13,16 +21,10 @@ def command(path: str, as_json: bool, out: str | None, event: str | None) -> Non
 
     MODEL is a saved model, or a state folder.
     """
-    from pathlib import Path
-
-    from streamnb.errors import SettingsError
-    from streamnb.estimators.kinds import load
-    from streamnb.estimators.model import as_json as plain
-
-    from .description import description_text, features_of
-
     model = load(path)
-    features = None if event is None else features_of(event, model)
+    features = None if event is None else decode_event(event.encode(errors="surrogateescape"))
+    if isinstance(features, str):
+        raise SettingsError(f"--event: {features}")
     if features is not None:
         text = json.dumps(plain(model.explain_one(features)), indent=None if as_json else 2)
     else:

@@ -1,4 +1,10 @@
+from pathlib import Path
+
 import click
+
+from streamnb.errors import SettingsError
+lazy from streamnb.models.bayes.model import NaiveBayes
+lazy from streamnb.models.registry import load
 
 
 @click.command("merge")
@@ -6,12 +12,6 @@ import click
 @click.option("--save", required=True, metavar="MODEL", help="Where the sum goes.")
 def command(paths: tuple[str, ...], save: str) -> None:
     """Add up naive Bayes models that learned apart."""
-    from pathlib import Path
-
-    from streamnb.errors import SettingsError
-    from streamnb.estimators.kinds import load
-    from streamnb.estimators.naive_bayes import NaiveBayes
-
     if len(parts := {Path(path).resolve() for path in paths}) < len(paths):
         raise SettingsError("a part is named twice, and its rows would count twice")
     if Path(save).resolve() in parts:

@@ -3,16 +3,10 @@
 import datetime
 import json
 import logging
-import re
 import sys
 from collections.abc import Iterable
 
-_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
-
-
-def printable(text: str) -> str:
-    """Users' text with control characters spelled out, so that it cannot steer a terminal."""
-    return _CONTROL.sub(lambda match: repr(match[0])[1:-1], text)
+from streamnb.text import printable
 
 
 class _Handler(logging.Handler):

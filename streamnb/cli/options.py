@@ -3,12 +3,14 @@
 import signal
 import threading
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
-if TYPE_CHECKING:
-    from streamnb.config import Settings
+from streamnb.errors import SettingsError
+lazy from streamnb.config import Settings, load_settings, parse_value
+
+lazy from .messages import log_to_stderr
 
 Decorator = Callable[[Any], Any]
 
@@ -31,7 +33,7 @@ reading = _all(
     _option("--id", "COLUMN", "Identifies the event. Never a feature."),
     _option("--time", "COLUMN", "When the event happened. Never a feature."),
     _option("--weight", "COLUMN", "How many rows each row counts as."),
-    _option("--ignore", "COLUMN", "Leave this column out. Repeat it for more.", multiple=True),
+    _option("--ignore", "COLUMNS", "Leave these columns out.", multiple=True),
     click.option("--no-header", is_flag=True, help="The first row is data; columns are 1, 2, 3..."),
 )
 configuring = _all(
@@ -46,9 +48,9 @@ writing = _all(
 )
 typing = _all(
     _option(
-        "--categorical", "COLUMN", "Treat as categories, whatever it looks like.", multiple=True
+        "--categorical", "COLUMNS", "Treat as categories, whatever they look like.", multiple=True
     ),
-    _option("--text", "COLUMN", "Treat as free text, whatever it looks like.", multiple=True),
+    _option("--text", "COLUMNS", "Treat as free text, whatever they look like.", multiple=True),
 )
 learning = _all(
     _option("--model", "nb|id3|ensemble|belief", "The kind of model. [default: ensemble]"),
@@ -62,12 +64,7 @@ learning = _all(
 )
 
 
-def settings_from(flags: dict[str, Any], timed: bool = False) -> "Settings":
-    from streamnb.config import load_settings, parse_value
-    from streamnb.errors import SettingsError
-
-    from .messages import log_to_stderr
-
+def settings_from(flags: dict[str, Any], timed: bool = False) -> Settings:
     if flags.pop("no_header", False):
         flags["header"] = False
     if threshold := flags.pop("threshold", None):

@@ -3,6 +3,7 @@ from typing import Any
 import click
 
 from . import options
+lazy from .work import work
 
 
 @click.command("predict")
@@ -18,8 +19,6 @@ def command(as_json: bool, **flags: Any) -> None:
     summary has the metrics too.
     """
     stopping = options.stop_on_signals()
-    from .work import work
-
     settings = options.settings_from(flags)
     # A config may be the one that trained the model, whose state and file must stay as they are.
     settings.model.pop("save", None)

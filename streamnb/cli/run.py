@@ -3,6 +3,7 @@ from typing import Any
 import click
 
 from . import options
+lazy from .work import work
 
 
 @click.command("run")
@@ -18,6 +19,4 @@ def command(as_json: bool, **flags: Any) -> None:
     river:NAME, such as river:Shuttle.
     """
     stopping = options.stop_on_signals()
-    from .work import work
-
     work(options.settings_from(flags), stopping, as_json)

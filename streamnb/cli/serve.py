@@ -2,7 +2,10 @@ from typing import Any
 
 import click
 
+lazy from streamnb.daemon.serve import serve
+
 from . import options
+lazy from .work import report
 
 
 @click.command("serve")
@@ -25,9 +28,5 @@ def command(as_json: bool, **flags: Any) -> None:
     come by HTTP alone.
     """
     stopping = options.stop_on_signals()
-    from streamnb.daemon.serve import serve
-
-    from .work import report
-
     settings = options.settings_from(flags, timed=True)
     report(serve(settings, stopping), settings, as_json)

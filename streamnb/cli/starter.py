@@ -4,13 +4,11 @@ import json
 from typing import Any
 
 from streamnb.config import Settings
+from streamnb.engine.roles import columns_in, find_column, match
+from streamnb.features.tables import as_list
 from streamnb.runner.preview import preview
-from streamnb.schema.messages import as_list
-from streamnb.schema.roles import find_column, match
-from streamnb.schema.settling import missing_label
+from streamnb.text import printable
 from streamnb_connectors.batch import Batch
-
-from .messages import printable
 
 _LABEL_NAMES = ("label", "class", "target", "y")
 
@@ -29,7 +27,7 @@ def _line(name: str, value: Any, example: Any, comment: str) -> str:
 
 
 def _has_classes(sample: list[Batch], name: str) -> bool:
-    columns = (find_column(batch, name) for batch in sample)
+    columns = (find_column(columns_in(batch), name) for batch in sample)
     values = [str(value) for column in columns if column is not None for value in as_list(column)]
     return len(set(values)) <= max(len(values) // 4, 3)
 
@@ -45,7 +43,7 @@ def starter_config(settings: Settings) -> str:
     comes_later = given.label is None and given.id is not None
     schema, sample = preview(settings)
     if not (schema.saw_label or comes_later):
-        raise missing_label(schema)
+        raise schema.missing_label()
     classes = list(dict.fromkeys(map(str, schema.roles.given(sample, "label"))))
     shown = printable(", ".join(name[:30] for name in classes[:5])) + ", ..." * (len(classes) > 5)
     reading = {
@@ -66,7 +64,7 @@ def starter_config(settings: Settings) -> str:
         _line("weight", given.weight, "weight", "how many rows it counts as"),
         _line("ignore", given.ignore, ["notes"], "columns to leave out"),
         "",
-        f"# From the first {sum(map(len, sample)):,} rows. Each is number, category, code, text or time.",
+        f"# From the first {sum(map(len, sample)):,} rows. Each is number, category, code, text, tags or time.",
         "[columns.types]",
         *(f"{_toml(name)} = {_toml(kind)}" for name, kind in schema.types.items()),
         "",

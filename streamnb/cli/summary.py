@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from .tables import listed, percent, table
+from streamnb.text import listed, percent, table
 
 _MOST_CLASSES = 20
 _MOST_DRIFTS = 5
@@ -59,7 +59,9 @@ def _notes(summary: Mapping[str, Any]) -> Iterator[str]:
     if summary["keys_expired"]:
         yield f"Keys that expired (model.max_keys): {summary['keys_expired']:,}"
     if summary.get("values_dropped"):
-        yield f"Rare values dropped (model.max_values): {summary['values_dropped']:,}"
+        yield f"Rare values dropped (model.max_values, model.max_megabytes): {summary['values_dropped']:,}"
+    if summary.get("columns_dropped"):
+        yield f"Columns dropped to make room (model.max_megabytes): {summary['columns_dropped']:,}"
     counts = {name: n for name, n in summary.get("labels", {}).items() if n and name != "join_rate"}
     if counts:
         parts = ", ".join(f"{count:,} {name.replace('_', ' ')}" for name, count in counts.items())

@@ -9,6 +9,9 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
+lazy from rich.console import Console
+lazy from rich.progress import Progress
+
 from streamnb.config import Settings
 from streamnb.runner.feed import EVENTS
 from streamnb.runner.job import make_job
@@ -59,9 +62,6 @@ def _progress() -> Iterator[Callable[[Runner], None]]:
             due = time.monotonic() + _LINE_EVERY_SECONDS
             return
         if bar is None:
-            from rich.console import Console
-            from rich.progress import Progress
-
             bar = stack.enter_context(
                 Progress(console=Console(stderr=True), transient=True, redirect_stdout=False)
             )

@@ -1,6 +1,5 @@
 """The HTTP interface."""
 
-import contextlib
 import time
 from collections.abc import Awaitable, Callable
 from importlib import resources
@@ -16,18 +15,19 @@ from starlette.responses import Response
 from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from streamnb.encoding.events import is_missing
 from streamnb.errors import FAILURES
+from streamnb.features.values import is_missing
 from streamnb.limits import MAX_EXPLAINED_EVENTS
 from streamnb.runner.runner import Runner
+from streamnb_connectors.batch import numbered
 from streamnb_connectors.formats.json import as_event, batch_of
 
-from .bodies import read_body, read_events
+from .bodies import read_body, read_events, read_known_columns
 from .monitor import Monitor
-from .numbers import read_numbers
 from .openapi import description
 
 _encode = msgspec.json.Encoder(enc_hook=lambda value: value.item()).encode
+_SMALL_BODY = 1 << 16  # a larger one would hold up the other requests while it is read
 _PAGE_HEADERS = {
     "Content-Security-Policy": "default-src 'self'; img-src 'self' data:; frame-ancestors 'none'",
     "X-Content-Type-Options": "nosniff",
@@ -56,20 +56,11 @@ def make_app(monitor: Monitor) -> ASGIApp:
         explains = bool(request.scope["query_string"]) and request.query_params.get(
             "explain", "false"
         ).lower() not in ("0", "false", "no")
-        is_plain, is_streamed = not (learns or explains), False
-        result: Any = None
-        if is_plain and data.startswith(b"["):
-            result = await run_in_threadpool(_score_numbers, runner, data)
+        result, is_streamed = None, False
+        if not (learns or explains or data.startswith(b"[")):
+            result = _score_at_once(runner, data)
         if result is None:
-            body = read_events(data)
-            if is_plain and isinstance(body, dict):
-                result = _score_at_once(runner, body)
-            if result is None:
-                events = body if isinstance(body, list) else [body]
-                records, is_streamed = await run_in_threadpool(
-                    _records, runner, events, learns, explains
-                )
-                result = records if isinstance(body, list) else records[0]
+            result, is_streamed = await run_in_threadpool(_answer, runner, data, learns, explains)
         monitor.scored += 0 if is_streamed else len(result) if type(result) is list else 1
         monitor.served(learns, time.perf_counter() - started)
         return _json(result, 422 if type(result) is dict and "error" in result else 200)
@@ -114,37 +105,51 @@ def make_app(monitor: Monitor) -> ASGIApp:
     return shortcut
 
 
-def _score_at_once(runner: Runner, event: dict[str, Any]) -> dict[str, Any] | None:
+def _score_at_once(runner: Runner, data: bytes) -> dict[str, Any] | None:
     """The usual single event needs no trip to a thread, which takes longer than scoring it."""
-    if not runner.scoring.acquire(blocking=False):
+    lock = runner.job.model.lock
+    if (
+        len(data) > _SMALL_BODY
+        or not isinstance(event := read_events(data), dict)
+        or not lock.acquire(blocking=False)
+    ):
         return None
     try:
-        return runner.engine.scorer.score_plain(event)
+        return runner.engine.scorer.score_one(event)
     finally:
-        runner.scoring.release()
+        lock.release()
 
 
-def _score_numbers(runner: Runner, body: bytes) -> list[Any] | None:
-    names = runner.engine.schema.plain_numbers()
-    if (numbers := read_numbers(body, names)) is None:
-        return None
-    return runner.engine.scorer.score_numbers(names, numbers, runner.scoring).encodable()
+def _answer(runner: Runner, data: bytes, learns: bool, explains: bool) -> tuple[Any, bool]:
+    """A record or a list of them, and whether the events joined the stream."""
+    schema = runner.engine.schema
+    names = tuple(name for name in list(schema.types) if name not in schema.left_out)
+    if not (learns or explains or schema.model.key) and (
+        columns := read_known_columns(data, names)
+    ):
+        records = runner.engine.scorer.score(numbered([{}] * len(columns[names[0]])), columns)
+        if not records.refusals:  # whose records quote their events
+            return records.encodable(), False
+    body = read_events(data)
+    answers, is_streamed = _records(
+        runner, body if isinstance(body, list) else [body], learns, explains
+    )
+    return answers if isinstance(body, list) else answers[0], is_streamed
 
 
 def _records(
     runner: Runner, values: list[Any], learns: bool, explains: bool
 ) -> tuple[list[Any], bool]:
-    """An answer for each value, and whether they joined the stream: by `/learn`, or to wait by id."""
+    """An answer for each value. Events join the stream by `/learn`, or to wait by their ids."""
     engine, schema = runner.engine, runner.engine.schema
     if learns and not runner.job.learns:
         raise HTTPException(403, "this is a score-only replica; send labels to the learner")
     if explains and len(values) > MAX_EXPLAINED_EVENTS:
         raise HTTPException(413, f"at most {MAX_EXPLAINED_EVENTS} events are explained at once")
     batch = batch_of(list(map(as_event, values)), range(len(values)))
-    with runner.scoring if explains else contextlib.nullcontext():
-        explanations = engine.scorer.explain(batch) if explains else []
+    explanations = engine.scorer.explain(batch) if explains else []
     if not learns and (engine.join is None or not schema.roles.given([batch], "id")):
-        return _explained(engine.scorer.score(batch, runner.scoring).dicts(), explanations), False
+        return _explained(engine.scorer.score(batch).dicts(), explanations), False
     if not learns:
         batch.events = schema.roles.without_labels(batch)
     elif not engine.model.learns_unlabelled:

@@ -22,7 +22,8 @@ _COUNTERS = {
     "rejected": "Messages that got an error record.",
     "drift_count": "Drifts found in the model's errors.",
     "keys_expired": "Keys that were dropped at the cap.",
-    "values_dropped": "Categories and words that were dropped at the cap.",
+    "values_dropped": "Categories and words that were dropped to make room.",
+    "columns_dropped": "Columns that were dropped or turned away for lack of room.",
 }
 
 

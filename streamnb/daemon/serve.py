@@ -13,7 +13,7 @@ import uvicorn
 
 from streamnb.config import HttpSettings, Settings
 from streamnb.errors import ModelFileError, SettingsError, StreamNBError
-from streamnb.estimators import kinds
+from streamnb.models import registry
 from streamnb.runner.job import make_job
 from streamnb.runner.runner import Runner
 from streamnb.runner.supervise import supervise
@@ -109,7 +109,7 @@ class _Replica:
         self._due, seen, self._seen = time.monotonic() + 0.5, self._seen, self._stamp()
         if self._seen not in (seen, None):
             try:
-                model = kinds.load(self.path)
+                model = registry.load(self.path)
                 with runner.scoring:
                     runner.engine.replace_model(model)
                 log.info("Picked up a new model from %s.", self.path)

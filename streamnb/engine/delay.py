@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamnb.encoding.rows import Rows, concatenate
+from streamnb.features.rows import Rows, concatenate
 from streamnb.kernels.loop import LEARN, SCORE
 from streamnb.kernels.shapes import Array
 
@@ -19,7 +19,7 @@ class _Held(NamedTuple):
     guesses: Array
     due: Array
 
-    def part(self, which: slice) -> "_Held":
+    def part(self, which: slice) -> _Held:
         return _Held(self.rows.take(which), self.steps[which], self.guesses[which], self.due[which])
 
 

@@ -8,25 +8,26 @@ import numpy as np
 
 from streamnb.config import Settings, seconds_in
 from streamnb.errors import SettingsError
-from streamnb.estimators.model import Model
+from streamnb.features.labels import Labels
+from streamnb.features.tables import as_list
 from streamnb.kernels.judge import note_guesses
 from streamnb.kernels.loop import LEARN, SCORE, STEP
 from streamnb.kernels.shapes import Array
 from streamnb.metrics import Metrics
+from streamnb.models.model import Model
 from streamnb.models.steps import make_steps
-from streamnb.schema.messages import Messages, as_list, no_messages
-from streamnb.schema.schema import Schema
 from streamnb.storage import Sections
 from streamnb_connectors.batch import Batch
 from streamnb_connectors.records import Records
 
-from .classes import Classes
 from .delay import Delay
 from .intake import Intake, are_bare, are_wild, number_labels
 from .join import Join
 from .ledger import Ledger
+from .messages import Messages, no_messages
 from .plan import Plan, new_plan
 from .refusals import describe_refusals
+from .schema import Schema
 from .scorer import Scorer
 
 
@@ -47,10 +48,10 @@ class Engine:
         self, model: Model, settings: Settings, ledger: Ledger | None, learns: bool
     ) -> None:
         self.model, self.settings, self.learns = model, settings, learns
-        self.schema, self.metrics = Schema(settings, model), Metrics()
+        model.reader.labels.renumber(model.classes)
+        self.schema, self.metrics = Schema(settings, model), Metrics(self.labels)
         self.intake = Intake(has_event_times=settings.columns.time is not None)
-        self.classes = Classes(model, self.metrics, settings.output.probability)
-        self.scorer = Scorer(self.schema, self.classes)
+        self.scorer = Scorer(self.schema, settings.output.probability)
         self.position = self.rejected = self.rejected_labels = 0
         self.predicted: Counter[str] = Counter()
         labels = settings.labels
@@ -66,9 +67,13 @@ class Engine:
         wait = max(seconds_in("labels.wait", labels.wait), 1e-3)
         self.join = None if ledger is None else Join(ledger, wait, self._assumed())
 
+    @property
+    def labels(self) -> Labels:
+        return self.model.reader.labels
+
     def _assumed(self) -> int:
         assume = self.settings.labels.assume
-        return -1 if assume is None else self.metrics.number(assume)
+        return -1 if assume is None else self.labels.number(assume)
 
     def process(
         self, parts: Sequence[Part], order: Array | None, clock: float, is_late: bool = False
@@ -83,17 +88,16 @@ class Engine:
             join = None  # bulk scoring by id has no labels to wait for
         if join or self._delays_by_time:
             self.intake.advance_time(messages, clock)
-        self.intake.limit_columns(messages)
         learned = (messages.labels >= 0) | (join is not None) | self.model.learns_unlabelled
         unfit = self.model.refusals(messages.rows, learned & self.learns, messages.weights)
         is_event = None
         if join and join.is_needed(messages, bare := are_bare(messages.rows, self.model.key)):
-            number_labels(messages, self.metrics)  # a label's other fields are no matter
+            number_labels(messages, self.labels)  # a label's other fields are no matter
             ends_waits = self.intake.has_event_times or not is_late
             scored, is_event = self._join(join, messages, bare, unfit, ends_waits)
         else:
             messages.errors = unfit | messages.errors
-            number_labels(messages, self.metrics)
+            number_labels(messages, self.labels)
             scored = self._carry_out(_test_then_train(messages), messages, 0, None)
         return self._records(messages, scored, is_event, [part.batch for part in parts], order)
 
@@ -111,13 +115,14 @@ class Engine:
         if self.delay is not None:
             plan = new_plan(no_messages().rows, np.zeros(0, STEP))
             plan.steps, _ = self.delay.release(plan, np.inf)
-            self.model.run_steps(plan.rows, self._for_model(plan.steps), self.metrics.labels, 0)
+            self.model.run_steps(plan.rows, self._for_model(plan.steps), 0)
             self.metrics.update(plan.steps, plan.guesses)
 
     def replace_model(self, model: Model) -> None:
+        model.reader.labels.renumber(self.labels.values)
+        self.metrics.labels = model.reader.labels
         self.model.become(model)
         self.schema.refresh()
-        self.classes.refresh(always=True)
 
     def _join(
         self, join: Join, messages: Messages, bare: Array, unfit: dict[int, str], ends_waits: bool
@@ -125,10 +130,10 @@ class Engine:
         pieces, is_event = [], ~messages.only_labels
         for round_ in join.rounds(messages, bare, unfit, self.intake.now, ends_waits):
             is_event[round_.not_events] = False
-            plan = round_.plan(self.classes.class_of_label())
+            plan = round_.plan(self.labels.class_of)
             pieces.append(self._carry_out(plan, messages, round_.start, is_event))
             round_.close(plan, pieces[-1].probabilities)
-        width = len(self.classes.labels)
+        width = len(self.labels.classes)
         widened = [
             np.pad(p, ((0, 0), (0, width - p.shape[1])), constant_values=np.nan) for p, _ in pieces
         ]
@@ -140,7 +145,7 @@ class Engine:
         self, plan: Plan, messages: Messages, start: int, is_event: Array | None
     ) -> _Scored:
         """Run a plan for the messages from `start` on, and judge what it learns."""
-        count, here, classes = plan.scored, slice(start, start + plan.scored), self.classes
+        count, here, labels = plan.scored, slice(start, start + plan.scored), self.labels
         counted = np.arange(count) if is_event is None else np.cumsum(is_event[here]) - 1
         positions = self.position + counted
         self.position += int(counted[-1]) + 1 if count else 0
@@ -154,20 +159,13 @@ class Engine:
         if self.delay is not None:
             self.delay.rearrange(plan, messages.times[here] if self._delays_by_time else positions)
         steps = self._for_model(plan.steps)
-        probabilities = self.model.run_steps(plan.rows, steps, self.metrics.labels, count)
+        probabilities = self.model.run_steps(plan.rows, steps, count)
         messages.errors |= {
             start + row: cause for row, cause in self.model.failures(steps, probabilities).items()
         }
-        classes.refresh()
-        chosen = self.model.choose(probabilities, classes.labels)
+        chosen = self.model.choose(probabilities, labels.classes)
         note_guesses(
-            plan.guesses,
-            probabilities,
-            chosen,
-            positions,
-            truth,
-            classes.label_of_class,
-            classes.class_of_label(),
+            plan.guesses, probabilities, chosen, positions, truth, labels.number_of, labels.class_of
         )
         self.metrics.update(plan.steps, plan.guesses)
         if self.delay is not None:
@@ -196,7 +194,9 @@ class Engine:
         order: Array | None,
     ) -> Records:
         refusals = describe_refusals(messages.errors, batches, order)
-        records = self.classes.records(messages, self.position - len(messages), *scored, refusals)
+        records = self.scorer.records(
+            messages, self.position - len(messages), *scored, refusals, self.model.classes
+        )
         if any(batch.keys is not None for batch in batches):
             sent = [key for batch in batches for key in batch.keys or [None] * len(batch)]
             records.message_keys = sent if order is None else [sent[at] for at in order.tolist()]
@@ -245,7 +245,6 @@ class Engine:
         self.metrics.restore(*sections["metrics"])
         self.schema.restore(sections["schema"][0])
         self.intake.restore(sections["intake"][0])
-        self.classes.refresh(always=True)
         if self.delay:
             self.delay.restore(*sections["delay"])
         if self.join:

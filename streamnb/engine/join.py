@@ -12,21 +12,23 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from streamnb.encoding.events import Flat, encode_events, is_missing, text_of
 from streamnb.errors import StreamNBError
+from streamnb.features.rows import Rows
+from streamnb.features.tables import as_list
+from streamnb.features.values import Flat, is_missing, text_of
 from streamnb.kernels.judge import GUESS
 from streamnb.kernels.loop import LEARN, SCORE, STEP
 from streamnb.kernels.shapes import Array
-from streamnb.schema.messages import Column, Messages, as_list
 
-from .ledger import EARLY_LABEL, JOINED, WAITING, Fact, Ledger
+from .ledger import EARLY_LABEL, JOINED, WAITING, Ledger, WaitingEntry
+from .messages import Column, Messages
 from .plan import Plan, new_plan
 
 COUNTS = (
     "waiting", "joined", "expired", "assumed", "early_labels", "unmatched_labels",
     "repeated_labels", "repeated_events", "events_without_id",
 )  # fmt: skip
-_MOST_DUE = 8192  # facts that end their wait in one plan, which bounds memory after a long gap
+_MOST_DUE = 8192  # entries that end their wait in one plan, which bounds memory after a long gap
 
 
 class Stored(msgspec.Struct, array_like=True, gc=False):
@@ -41,7 +43,7 @@ class Stored(msgspec.Struct, array_like=True, gc=False):
 class Join:
     def __init__(self, ledger: Ledger, wait: float, assumed: int) -> None:
         self.ledger, self.wait, self.assumed = ledger, wait, assumed
-        self.last = self.ended = 0  # the newest fact, and the newest whose wait has ended
+        self.last = self.ended = 0  # the newest entry, and the newest whose wait has ended
         self.least_deadline = -np.inf  # deadlines must rise, even if the wait has been shortened
         self.counts = Counter(dict.fromkeys(COUNTS, 0))
         self._decode = msgspec.msgpack.Decoder(Stored).decode
@@ -61,7 +63,7 @@ class Join:
         unfit: Mapping[int, str],
         now: float,
         ends_waits: bool,
-    ) -> Iterator["Round"]:
+    ) -> Iterator[Round]:
         """Rounds that cover the messages. Each must be closed before the next is asked for.
 
         A round is shorter than the wait, so that nothing both starts and ends its wait in one.
@@ -123,7 +125,13 @@ class Round:
     """Decides what each message in a stretch is, and what is learned when."""
 
     def __init__(
-        self, join: Join, messages: Messages, start: int, stop: int, ids: list[Any], due: list[Fact]
+        self,
+        join: Join,
+        messages: Messages,
+        start: int,
+        stop: int,
+        ids: list[Any],
+        due: list[WaitingEntry],
     ) -> None:
         self.join, self.messages, self.start, self.stop, self.ids = join, messages, start, stop, ids
         self.due, self.counts = deque(due), join.counts
@@ -134,13 +142,13 @@ class Round:
         self.only_labels = messages.only_labels[start:stop].tolist()
         weights = messages.weights
         self.weights = [1.0] * (stop - start) if weights is None else weights[start:stop].tolist()
-        wanted = {*ids[start:stop], *(fact.id for fact in due if fact.kind != JOINED)} - {None}
+        wanted = {*ids[start:stop], *(entry.id for entry in due if entry.kind != JOINED)} - {None}
         known = join.ledger.about(wanted, join.ended) if join.ended < join.last else []
-        self.latest = {fact.id: fact for fact in known}
+        self.latest = {entry.id: entry for entry in known}
         self.steps: list[tuple[int, int, int, int, float]] = []
         self.recalled: list[tuple[Stored, int]] = []
-        self.added: list[Fact] = []
-        self.rows_of: dict[int, int] = {}  # the rows of the facts that start waiting here
+        self.added: list[WaitingEntry] = []
+        self.rows_of: dict[int, int] = {}  # the rows of the entries that start waiting here
         self.not_events: list[int] = []
 
     def take(self, at: int, bare: bool, unfit: str | None) -> None:
@@ -150,42 +158,42 @@ class Round:
             self.end_waits(now)
         if at in self.messages.errors:
             return
-        fact = self.latest.get(key)
-        known_event = fact is not None and fact.kind != EARLY_LABEL
+        entry = self.latest.get(key)
+        known_event = entry is not None and entry.kind != EARLY_LABEL
         if self.only_labels[row] or (label >= 0 and key is not None and (bare or known_event)):
             if label < 0 or key is None:
                 self.messages.errors[at] = f"the {'label' if label < 0 else 'id'} is missing"
             else:
                 self.not_events.append(at)
-                self._take_label(key, fact, label, now)
+                self._take_label(key, entry, label, now)
         elif unfit:
             self.messages.errors[at] = unfit
         else:
-            self._take_event(row, key, fact, label, now)
+            self._take_event(row, key, entry, label, now)
 
-    def _take_label(self, key: str, fact: Fact | None, label: int, now: float) -> None:
-        if fact is None:
+    def _take_label(self, key: str, entry: WaitingEntry | None, label: int, now: float) -> None:
+        if entry is None:
             self.counts["early_labels"] += 1
             self._add(key, EARLY_LABEL, now, label)
-        elif fact.kind != WAITING or fact.label >= 0:
+        elif entry.kind != WAITING or entry.label >= 0:
             self.counts["repeated_labels"] += 1
         else:
             self.counts["joined"] += 1
             self.counts["waiting"] -= 1
             self._add(key, JOINED, now, label)
             if self.join.assumed < 0:
-                self._learn(fact, label)
+                self._learn(entry, label)
 
     def _take_event(
-        self, row: int, key: str | None, fact: Fact | None, label: int, now: float
+        self, row: int, key: str | None, entry: WaitingEntry | None, label: int, now: float
     ) -> None:
         holds = self.join.assumed >= 0
-        if fact is not None and fact.kind == EARLY_LABEL:
+        if entry is not None and entry.kind == EARLY_LABEL:
             self.counts["joined" if label < 0 else "repeated_labels"] += 1
-            label = fact.label if label < 0 else label
+            label = entry.label if label < 0 else label
             if not holds:
-                self._add(fact.id, JOINED, now, label)
-        elif fact is not None:
+                self._add(entry.id, JOINED, now, label)
+        elif entry is not None:
             self.counts["repeated_events"] += 1
             key = None
         elif label < 0:
@@ -196,35 +204,35 @@ class Round:
 
     def end_waits(self, now: float) -> None:
         while self.due and self.due[0].deadline <= now:
-            fact = self.due.popleft()
-            self.join.ended, latest = fact.number, self.latest.get(fact.id, fact)
-            alone = latest.number == fact.number
+            entry = self.due.popleft()
+            self.join.ended, latest = entry.number, self.latest.get(entry.id, entry)
+            alone = latest.number == entry.number
             if alone:
-                self.latest.pop(fact.id, None)
-            if fact.kind == EARLY_LABEL:
+                self.latest.pop(entry.id, None)
+            if entry.kind == EARLY_LABEL:
                 self.counts["unmatched_labels"] += alone
-            elif fact.kind == WAITING:
+            elif entry.kind == WAITING:
                 label = latest.label
                 if label < 0:
                     label = self.join.assumed
                     self.counts["expired" if label < 0 else "assumed"] += 1
                     self.counts["waiting"] -= 1
                 if self.join.assumed >= 0:
-                    self._learn(fact, label)
+                    self._learn(entry, label)
 
     def _add(self, key: str, kind: int, now: float, label: int) -> int:
         self.join.last += 1
         deadline = max(now + self.join.wait, self.join.least_deadline)
-        self.latest[key] = fact = Fact(self.join.last, key, kind, deadline, label, None)
-        self.added.append(fact)
-        return fact.number
+        self.latest[key] = entry = WaitingEntry(self.join.last, key, kind, deadline, label, None)
+        self.added.append(entry)
+        return entry.number
 
-    def _learn(self, fact: Fact, label: int) -> None:
-        if fact.event is None:
-            row = self.rows_of[fact.number]
+    def _learn(self, entry: WaitingEntry, label: int) -> None:
+        if entry.event is None:
+            row = self.rows_of[entry.number]
             weight = self.weights[row]
         else:
-            stored = self.join._decode(fact.event)
+            stored = self.join._decode(entry.event)
             row, weight = self.stop - self.start + len(self.recalled), stored.weight
             self.recalled.append((stored, label))
         self.steps.append((LEARN, row, 0, label, weight))
@@ -244,12 +252,12 @@ class Round:
                 for stored, label in self.recalled
             ]
             plan.attach(
-                [encode_events([stored.features for stored, _ in self.recalled])], [guesses]
+                [Rows.of_events([stored.features for stored, _ in self.recalled])], [guesses]
             )
         return plan
 
     def close(self, plan: Plan, probabilities: Array) -> None:
-        """Store the new facts, now that their events have been scored."""
+        """Store the new entries, now that their events have been scored."""
         rows = np.fromiter(self.rows_of.values(), np.int64)
         columns = (
             plan.rows.take(rows).events(),
@@ -259,7 +267,7 @@ class Round:
             if probabilities.size
             else repeat(()),
         )
-        events = map(msgspec.msgpack.Encoder().encode, map(Stored, *columns))
-        for fact in self.added:
-            fact.event = next(events) if fact.kind == WAITING else None
+        events = map(msgspec.msgpack.Encoder().encode, map(Stored, *columns, strict=False))
+        for entry in self.added:
+            entry.event = next(events) if entry.kind == WAITING else None
         self.join.ledger.add(self.added)

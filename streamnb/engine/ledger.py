@@ -1,6 +1,6 @@
 """The events and labels that are waiting for each other, on disk.
 
-It is a log of facts that never change. So going back to a checkpoint is deleting the later facts,
+It is a log of entries that never change. So going back to a checkpoint is deleting the later entries,
 and a checkpoint costs the same however many are waiting.
 """
 
@@ -19,12 +19,12 @@ from streamnb.storage import PRIVATE
 WAITING, EARLY_LABEL, JOINED = range(3)
 
 
-class Fact(msgspec.Struct, gc=False):  # the collector would spend longer on them than we do
+class WaitingEntry(msgspec.Struct, gc=False):  # the collector would spend longer on them than we do
     number: int
     id: str
     kind: int
     deadline: float  # rises with `number`
-    label: int  # by the metrics' numbering, or -1
+    label: int  # its number in the table of labels, or -1
     event: bytes | None
 
 
@@ -54,32 +54,34 @@ class Ledger:
         except sqlite3.Error as error:
             raise StreamNBError(f"{self.path or 'the store of waiting events'}: {error}") from error
 
-    def about(self, ids: Iterable[str], after: int) -> list[Fact]:
-        """The facts on these ids that come after a number, each id's in order."""
+    def about(self, ids: Iterable[str], after: int) -> list[WaitingEntry]:
+        """The entries on these ids that come after a number, each id's in order."""
         wanted = msgspec.json.encode(sorted(ids)).decode()
         query = (
             "SELECT facts.* FROM json_each(?) AS ids CROSS JOIN facts ON facts.id = ids.value "
             "WHERE number > ?"
         )
         with self._reporting():
-            facts = starmap(Fact, self._db.execute(query, (wanted, after)))
-            return sorted(facts, key=attrgetter("number"))
+            entries = starmap(WaitingEntry, self._db.execute(query, (wanted, after)))
+            return sorted(entries, key=attrgetter("number"))
 
-    def following(self, after: int, until: float, limit: int) -> list[Fact]:
-        """The next facts, as far as their deadlines are reached by `until`."""
+    def following(self, after: int, until: float, limit: int) -> list[WaitingEntry]:
+        """The next entries, as far as their deadlines are reached by `until`."""
         with self._reporting():
             rows = self._db.execute("SELECT * FROM facts WHERE number > ? LIMIT ?", (after, limit))
-            facts = list(takewhile(lambda fact: fact.deadline <= until, starmap(Fact, rows)))
+            entries = list(
+                takewhile(lambda entry: entry.deadline <= until, starmap(WaitingEntry, rows))
+            )
             rows.close()
-        return facts
+        return entries
 
-    def add(self, facts: list[Fact]) -> None:
-        if facts:
+    def add(self, entries: list[WaitingEntry]) -> None:
+        if entries:
             with self._reporting():
                 self._db.execute("BEGIN")
                 self._db.executemany(
                     "INSERT INTO facts VALUES (?, ?, ?, ?, ?, ?)",
-                    map(msgspec.structs.astuple, facts),
+                    map(msgspec.structs.astuple, entries),
                 )
                 self._db.execute("COMMIT")
 
@@ -92,7 +94,7 @@ class Ledger:
             self._db.execute("DELETE FROM facts WHERE number > ?", (last,))
 
     def discard(self, through: int) -> None:
-        """Delete facts that no checkpoint needs any more. Their pages are used again."""
+        """Delete entries that no checkpoint needs any more. Their pages are used again."""
         with self._reporting():
             self._db.execute("DELETE FROM facts WHERE number <= ?", (through,))
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from streamnb.encoding.rows import Rows, concatenate
+from streamnb.features.rows import Rows, concatenate
 from streamnb.kernels.judge import GUESS
 from streamnb.kernels.shapes import Array
 

@@ -36,5 +36,5 @@ def _as_json(batch: Batch, at: int) -> str | None:
     event: Any = events.row(at, named=True) if isinstance(events, pl.DataFrame) else events[at]
     try:
         return msgspec.json.encode(event, enc_hook=str).decode()[:RAW_CHARACTERS] if event else None
-    except (TypeError, ValueError, RecursionError):
+    except TypeError, ValueError, RecursionError:
         return None

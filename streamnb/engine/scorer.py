@@ -1,93 +1,94 @@
-"""Scores events that are no part of the stream. Nothing changes."""
+"""Makes records, and scores events that are no part of the stream. Nothing changes."""
 
-import copy
-from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from streamnb.encoding.tables import all_numbers
 from streamnb.errors import EventError
-from streamnb.estimators.model import as_json
+from streamnb.features.labels import class_name
+from streamnb.features.tables import as_list
+from streamnb.features.values import text_of
 from streamnb.kernels.loop import SCORE
 from streamnb.kernels.shapes import Array
+from streamnb.models.model import as_json
 from streamnb.models.steps import make_steps
-from streamnb.schema.messages import Messages, no_messages
-from streamnb.schema.schema import Schema
 from streamnb_connectors.batch import Batch, numbered
-from streamnb_connectors.records import Records
+from streamnb_connectors.records import Records, Refusal
 
-from .classes import Classes
+from .messages import Messages
 from .refusals import describe_refusals
-
-_NO_LOCK = nullcontext()
+from .roles import Columns
+from .schema import Schema
 
 
 class Scorer:
-    def __init__(self, schema: Schema, classes: Classes) -> None:
-        self.schema, self.classes, self.model = schema, classes, schema.model
+    """`asked` is the class whose probability gets a field of its own."""
 
-    def score(self, batch: Batch, lock: AbstractContextManager[Any] = _NO_LOCK) -> Records:
-        """`lock` is held only around the model, so that reading overlaps another batch's scoring."""
-        return self._score(self.schema.read(batch, keep=False), batch, lock)
+    def __init__(self, schema: Schema, asked: Any) -> None:
+        self.schema, self.model, self.asked = schema, schema.model, asked
 
-    def score_numbers(
-        self, names: Sequence[str], numbers: Array, lock: AbstractContextManager[Any]
+    def records(
+        self,
+        messages: Messages,
+        first: int,
+        probabilities: Array,
+        chosen: Array,
+        refusals: dict[int, Refusal],
+        classes: list[Any],
     ) -> Records:
-        """For events that have nothing but `Schema.plain_numbers`."""
-        batch, length = numbered([{}] * len(numbers)), len(numbers)
-        messages = replace(
-            no_messages(),
-            rows=all_numbers(list(names), numbers),
-            labels=np.full(length, -1),
-            ids=[None] * length if "id" in self.schema.roles else None,
+        """Without an id column, the records are numbered from `first`."""
+        ids = np.arange(first, first + len(messages)) if messages.ids is None else messages.ids
+        keys, names = (
+            None if messages.keys is None else as_list(messages.keys),
+            list(map(text_of, classes)),
         )
-        return self._score(messages, batch, lock)
+        if (asked := self.asked) is not None:
+            asked = next(
+                (name for name in names if class_name(name) == class_name(asked)), str(asked)
+            )
+        return Records(ids, classes, names, probabilities, chosen, refusals, keys, asked)
 
-    def _score(
-        self, messages: Messages, batch: Batch, lock: AbstractContextManager[Any]
-    ) -> Records:
+    def score(self, batch: Batch, columns: Columns | None = None) -> Records:
+        """The model is locked only while it scores, so reading overlaps another batch's scoring."""
         model, refused = self.model, np.zeros(len(batch), bool)
+        messages = self.schema.read(batch, keep=False, columns=columns)
         errors = model.refusals(messages.rows, refused, None) | messages.errors
         refused[list(errors)] = True
         steps = make_steps(SCORE, np.flatnonzero(~refused))
-        with lock:
-            probabilities = model.run_steps(messages.rows, steps, (), len(batch))
-            errors |= model.failures(steps, probabilities)
-            classes = copy.copy(self.classes)  # as they are now; the stream may bring more
-        chosen = model.choose(probabilities, classes.labels)
-        refusals = describe_refusals(errors, [batch], None)
-        return classes.records(messages, 0, probabilities, chosen, refusals)
+        with model.lock:
+            probabilities, classes = (
+                model.run_steps(messages.rows, steps, len(batch)),
+                model.classes,
+            )
+        refusals = describe_refusals(errors | model.failures(steps, probabilities), [batch], None)
+        return self.records(
+            messages, 0, probabilities, model.choose(probabilities, classes), refusals, classes
+        )
 
-    def score_plain(self, event: dict[str, Any]) -> dict[str, Any] | None:
+    def score_one(self, event: dict[str, Any]) -> dict[str, Any] | None:
         """The record that `score` would give, many times sooner. None if the event needs `score`."""
-        model = self.model
-        if (
-            model.key
-            or model.threshold
-            or self.classes.asked is not None
-            or not self.classes.labels
-        ):
+        model, schema = self.model, self.schema
+        if model.key or model.threshold or self.asked is not None:
             return None
-        if (features := self.schema.plain_features(event)) is None:
+        if not (event.keys() <= schema.types.keys() and schema.left_out.isdisjoint(event)):
             return None
         try:
-            probabilities = model.predict_proba_one(features)
+            probabilities = model.predict_proba_one(event)
         except EventError:
             return None
         return {
-            "id": None if "id" in self.schema.roles else 0,
-            "prediction": max(probabilities, key=probabilities.__getitem__),
-            "probabilities": dict(zip(self.classes.names, probabilities.values(), strict=True)),
+            "id": None if "id" in schema.roles else 0,
+            "prediction": max(probabilities, key=probabilities.__getitem__, default=None),
+            "probabilities": dict(
+                zip(map(text_of, probabilities), probabilities.values(), strict=True)
+            ),
         }
 
     def explain(self, batch: Batch) -> list[Any]:
-        explanations = []
-        for features in self.schema.read(batch, keep=False).rows.events():
+        rows, explanations = self.schema.read(batch, keep=False).rows, []
+        for at in range(len(rows)):
             try:
-                explanation = self.model.explain_one(features)
+                explanation = self.model.explain_row(rows.take(slice(at, at + 1)))
             except EventError:  # its record says why
                 explanation = {}
             explanations.append(
@@ -97,5 +98,5 @@ class Scorer:
 
     def warm_up(self) -> None:
         """Load the compiled code, so that the first request does not wait for it."""
-        self.score(numbered([{}]))
-        self.explain(numbered([{}]))
+        self.score_one({})
+        self.score(numbered([{"number": "1.5", "word": "a", "time": "2000-01-01T00:00"}]))

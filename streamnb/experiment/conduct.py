@@ -15,8 +15,8 @@ import polars as pl
 
 from streamnb import __version__
 from streamnb.config import Settings
-from streamnb.encoding.events import text_of
 from streamnb.errors import SettingsError
+from streamnb.features.values import text_of
 from streamnb_connectors.file_sinks import spreadsheet_safe
 from streamnb_connectors.files import expand
 from streamnb_connectors.source import Source
@@ -25,6 +25,7 @@ from . import scores
 from .design import Run, runs_of
 from .learners import baseline, evaluate
 from .streams import Stream, load_stream
+lazy from .report import report
 
 log = logging.getLogger("streamnb")
 
@@ -145,8 +146,6 @@ def _write(
     streams: Mapping[str, Stream],
     record: dict[str, Any],
 ) -> None:
-    from .report import report  # matplotlib is slow to import
-
     points = [
         {name: run[name] for name in _RUN} | point
         for run in results

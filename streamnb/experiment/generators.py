@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 import msgspec
 import numpy as np
+lazy from river.datasets import synth
 
 from streamnb.config import convert, parse_value, suggest
 from streamnb.errors import SettingsError
@@ -34,8 +35,6 @@ class _Shape(msgspec.Struct):
 
 def generate(name: str, seed: int) -> tuple[list[tuple[dict[Any, Any], Any]], list[int]]:
     """The stream's pairs of features and label, and the rows where it drifts."""
-    from river.datasets import synth  # slow to import
-
     _, kind, *options = name.split(":")
     if kind not in (known := [*_CONCEPTS, *_WITHOUT_CONCEPTS]):
         raise SettingsError(f"{name}: there is no generator {kind!r}; {suggest(kind, known)}")

@@ -15,10 +15,11 @@ from streamnb.config import suggest
 from streamnb.engine.delay import Delay
 from streamnb.engine.plan import Plan, new_plan
 from streamnb.errors import SettingsError
-from streamnb.estimators import kinds
+from streamnb.features.labels import Labels
 from streamnb.kernels.loop import LEARN, SCORE
 from streamnb.kernels.shapes import Array
 from streamnb.metrics import Metrics
+from streamnb.models import registry
 from streamnb.models.steps import make_steps
 
 from .streams import Stream
@@ -36,7 +37,7 @@ class Outcome(NamedTuple):
 
 def _class_of(model: str) -> Any:
     if model in OURS:
-        return kinds.class_of(model)
+        return registry.class_of(model)
     module, _, name = model.removeprefix("river:").rpartition(".")
     try:
         found = (
@@ -44,7 +45,7 @@ def _class_of(model: str) -> Any:
             if model.startswith("river:")
             else None
         )
-    except (ImportError, AttributeError):
+    except ImportError, AttributeError:
         found = None
     if not (inspect.isclass(found) and issubclass(found, base.Classifier)):
         examples = [*OURS, "river:forest.ARFClassifier", "river:tree.HoeffdingTreeClassifier"]
@@ -70,7 +71,7 @@ def _plan(stream: Stream, delay: int) -> Plan:
 
 def baseline(stream: Stream, name: str, delay: int) -> Outcome:
     plan = _plan(stream, delay)
-    Metrics().update(plan.steps, plan.guesses)
+    Metrics(Labels()).update(plan.steps, plan.guesses)
     return Outcome(plan.guesses[BASELINES[name]].astype(np.int64), None)
 
 
@@ -83,7 +84,6 @@ def evaluate(
     accepted = inspect.signature(kind).parameters
     offered = {
         "seed": seed,
-        "text": stream.text,
         "nominal_attributes": stream.rows.string_names or None,
     }
     learner = kind(
@@ -95,9 +95,11 @@ def evaluate(
 
 
 def _ours(learner: Any, stream: Stream, steps: Array) -> Outcome:
-    learner.run_steps(stream.rows, steps[:0], (), 0)  # loads the compiled code
+    learner.reader.adopt(stream.types)
+    learner.reader.labels.renumber(stream.labels)
+    learner.predict_proba_one({})  # loads the compiled code
     started = time.perf_counter()
-    scored = learner.run_steps(stream.rows, steps, stream.labels, len(stream.truth))
+    scored = learner.run_steps(stream.rows, steps, len(stream.truth))
     seconds = time.perf_counter() - started
     places = np.array([*map(stream.labels.index, learner.classes), -1])
     probabilities = np.zeros((len(scored), len(stream.labels)))
@@ -107,12 +109,12 @@ def _ours(learner: Any, stream: Stream, steps: Array) -> Outcome:
 
 
 def _as_river_takes(
-    event: dict[str, Any], text: list[str], takes_categories: bool
+    event: dict[str, Any], types: dict[str, str], takes_categories: bool
 ) -> dict[str, Any]:
     """Text becomes word counts. Categories become one-hot, unless the model has a use for them."""
     features: dict[str, Any] = {}
     for name, value in event.items():
-        if name in text:
+        if types.get(name) in ("text", "tags"):
             features |= Counter(f"{name}:{word}" for word in re.findall(r"\w+", value.lower()))
         elif isinstance(value, str) and not takes_categories:
             features[f"{name}={value}"] = 1
@@ -124,7 +126,7 @@ def _as_river_takes(
 def _rivers(learner: Any, stream: Stream, steps: Array, takes_categories: bool) -> Outcome:
     events, labels = None if stream.rows.string_names else stream.originals, stream.labels
     events = events or [
-        _as_river_takes(e, stream.text, takes_categories) for e in stream.rows.events()
+        _as_river_takes(e, stream.types, takes_categories) for e in stream.rows.events()
     ]
     if not learner._multiclass and not set(labels) <= {False, True}:
         if len(labels) > 2:

@@ -9,8 +9,8 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, NullFormatter, PercentFormatter
 
-from streamnb.encoding.events import text_of
-from streamnb.pictures.canvas import COLOURS, GREY, Picture, heat, page, short
+from streamnb.features.values import text_of
+from streamnb.pictures import COLOURS, GREY, Picture, heat, page, short
 
 from .design import title_of
 from .learners import BASELINES

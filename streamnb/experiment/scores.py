@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from streamnb.features.labels import Labels
 from streamnb.kernels.judge import GUESS, LEAST_PROBABILITY
 from streamnb.kernels.loop import LEARN
 from streamnb.kernels.shapes import Array
@@ -105,5 +106,5 @@ def details(truth: Array, predicted: Array, probabilities: Array | None) -> dict
         ]
     guesses = np.zeros(len(truth), GUESS)
     guesses["row"], guesses["predicted"] = np.arange(len(truth)), predicted
-    drifts = Metrics().update(make_steps(LEARN, guesses["row"], truth), guesses)
+    drifts = Metrics(Labels()).update(make_steps(LEARN, guesses["row"], truth), guesses)
     return found | {"drifts": [drift["row"] for drift in drifts]}

@@ -7,18 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from streamnb.config import Settings
-from streamnb.encoding.rows import Rows, concatenate
+from streamnb.config import COLUMN_LISTS, Settings, split_names
 from streamnb.engine.intake import number_labels
+from streamnb.engine.schema import Schema
 from streamnb.errors import SettingsError
-from streamnb.estimators.naive_bayes import NaiveBayes
+from streamnb.features.rows import Rows, concatenate
 from streamnb.kernels.shapes import Array
 from streamnb.limits import MAX_CLASSES
-from streamnb.metrics import Metrics
+from streamnb.models import registry
 from streamnb.runner.job import make_source
 from streamnb.runner.preview import sampled
-from streamnb.schema.schema import Schema
-from streamnb.schema.settling import missing_label
 from streamnb_connectors.iterables import Events, river_data_set
 from streamnb_connectors.source import Source
 
@@ -34,14 +32,14 @@ class Stream:
     rows: Rows
     truth: Array  # places in `labels`
     labels: list[Any]
-    text: list[str]
+    types: dict[str, str]
     drifts: list[int]
     originals: list[dict[Any, Any]] | None  # River's own dicts, for River's models
 
     def digest(self) -> str:
         rows, digest = (
             self.rows.compacted(),
-            hashlib.sha256(repr((self.labels, self.text)).encode()),
+            hashlib.sha256(repr((self.labels, self.types)).encode()),
         )
         digest.update(repr((rows.number_names, rows.string_names)).encode() + rows.text)
         for array in rows.numbers, rows.spans, self.truth:
@@ -60,24 +58,28 @@ def load_stream(name: str, settings: Settings, seed: int, source: Source | None 
         make_source([name], settings, False) if pairs is None else Events(pairs, settings.label)
     )
     source.job = "streamnb-experiment"
-    model = NaiveBayes(
-        categorical=settings.model.get("categorical", ()), text=settings.model.get("text", ())
+    model = registry.create("nb", {n: split_names(settings.model.get(n, [])) for n in COLUMN_LISTS})
+    schema, labels, parts, truths, left_out = (
+        Schema(settings, model),
+        model.reader.labels,
+        [],
+        [],
+        0,
     )
-    schema, metrics, parts, truths, left_out = Schema(settings, model), Metrics(), [], [], 0
     with sampled(source, schema) as (feed, _):
         source.numeric = schema.numeric
         while not feed.has_ended():
             if take := feed.take(32_768):
                 messages = schema.read_merged(take.parts, take.order)
                 messages.errors |= model.refusals(messages.rows, messages.labels >= 0, None)
-                number_labels(messages, metrics)
+                number_labels(messages, labels)
                 usable = messages.labels >= 0
                 parts.append(messages.rows.take(usable))
                 truths.append(messages.labels[usable])
                 left_out += int((~usable).sum())
-    if not schema.saw_label or not metrics.labels:
-        raise SettingsError(f"{name}: {missing_label(schema)}")
-    if len(metrics.labels) >= MAX_CLASSES:
+    if not schema.saw_label or not labels.values:
+        raise SettingsError(f"{name}: {schema.missing_label()}")
+    if len(labels.values) >= MAX_CLASSES:
         raise SettingsError(f"{name} has more classes than the limit of {MAX_CLASSES:,}")
     if left_out:
         log.warning(
@@ -91,8 +93,8 @@ def load_stream(name: str, settings: Settings, seed: int, source: Source | None 
     return Stream(
         concatenate(parts),
         np.concatenate(truths),
-        metrics.labels,
-        sorted(model.text_columns),
+        labels.values,
+        dict(schema.types),
         drifts,
         originals,
     )

@@ -4,8 +4,8 @@ import math
 from typing import Any
 
 from .jit import inline
-from .lanes import load, sqrt, store, where
 from .shapes import Array
+from .vectors import load, sqrt, store, where
 
 VALUE, SQUARES = range(2)  # each weight, and the sum of its squared gradients
 _DAMPING = 0.01  # keeps the first small gradients from taking whole steps

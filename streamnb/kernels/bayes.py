@@ -12,9 +12,21 @@ import numpy as np
 from .bins import BIN, nearest, place
 from .features import Features
 from .jit import inline, kernel
-from .lanes import DOUBLES, any_of, greater, lesser, like, load, product, sqrt, store, total, where
 from .maths import fill
 from .shapes import Array, Shape, record
+from .vectors import (
+    DOUBLES,
+    any_of,
+    greater,
+    lesser,
+    like,
+    load,
+    product,
+    sqrt,
+    store,
+    total,
+    where,
+)
 
 WEIGHT, MEAN, M2 = range(3)
 _FADED = 1e-150  # weights below this become 0, before they turn into slow subnormal numbers
@@ -93,8 +105,8 @@ def _weigh_strings(bayes: Bayes, features: Features, slot: int, layer: int) -> N
     size, alpha = features.size[0], bayes.layers[layer].alpha
     for c in range(size.classes):
         fill(bayes.string_evidence[c], size.strings, 0.0)
-    for t in range(features.hand[0].tokens):
-        entry, column = features.tokens[t].entry, features.tokens[t].column
+    for t in range(features.hand[0].terms):
+        entry, column = features.terms[t].entry, features.terms[t].column
         if entry:
             smoothing = alpha * features.distinct[slot, column]
             for c in range(size.classes):
@@ -230,10 +242,10 @@ def count(
     if bayes.bins.shape[2]:
         _count_bins(bayes, features, slot, label, weight)
     stored = weight / known[label].scale
-    for t in range(features.hand[0].tokens):
-        token = features.tokens[t]
-        bayes.counts[token.entry, layer, label] += stored
-        bayes.totals[slot, layer, token.column, label] += stored
+    for t in range(features.hand[0].terms):
+        term = features.terms[t]
+        bayes.counts[term.entry, layer, label] += stored
+        bayes.totals[slot, layer, term.column, label] += stored
 
 
 class NaiveBayes(NamedTuple):

@@ -9,8 +9,9 @@ from typing import Annotated, Any, NamedTuple
 import numpy as np
 from numba import extending, types
 
+from .cells import is_plain
 from .jit import Entry
-from .loop import Job
+from .loop import Work
 from .maths import fill
 from .shapes import Array, Shape, record
 
@@ -34,11 +35,15 @@ _POSITION, _NAME, _VALUE, _LENGTH = range(4)
 
 
 class DictReader(NamedTuple):
-    job: Job
+    work: Work
     objects: Annotated[Array, Shape(1, dtype=OBJECTS)]
     # The `id` of each numeric column's name, and the column that each item of the last event had.
     names: Annotated[Array, Shape("numbers", dtype="i8")]
     last_place: Annotated[Array, Shape("items", dtype="u4")]
+    # The words that the reader would change, and which columns are texts. Empty for an event that
+    # has been read already.
+    respelled: Annotated[Array, Shape("words", dtype="i8")]
+    is_text: Annotated[Array, Shape("strings", dtype="?")]
     returned: Annotated[Array, Shape(4, dtype="i8")]  # where the C functions write
 
 
@@ -54,9 +59,9 @@ def _type_of(_: Any, value: Any) -> Any:
 
 
 def _read_dict(reader: DictReader, event: int, action: int, label: int, weight: float) -> bool:
-    """Set up a job of one step. False if a column is new to the model, or a value is not plain."""
-    rows, known, returned = reader.job.rows, reader.objects[0], reader.returned
-    step = reader.job.steps[0]
+    """Set up one step. False if a column is new to the model, or a value is not plain."""
+    rows, known, returned = reader.work.rows, reader.objects[0], reader.returned
+    step = reader.work.steps[0]
     step.action, step.label, step.weight = action, label, weight
     if _type_of(event) != known.dict:
         return False
@@ -96,6 +101,11 @@ def _read_dict(reader: DictReader, event: int, action: int, label: int, weight: 
                 return False
             _copy(np.intp(rows.text.ctypes.data) + start, utf8, end - start)
             rows.spans[0, at, 0], rows.spans[0, at, 1] = start, end
+            respelled = reader.respelled
+            if len(respelled) and not is_plain(
+                rows.text, start, end, reader.is_text[at], respelled
+            ):
+                return False
     return True
 
 

@@ -35,7 +35,7 @@ class Ensemble(NamedTuple):
     network: network.Network
     mixer: mixer.Mixer
     notes: Annotated[Array, Shape(1, dtype=NOTES)]
-    answer: Annotated[Array, Shape("class_lanes", scratch=True)]
+    answer: Annotated[Array, Shape("padded_classes", scratch=True)]
 
 
 def prepare(model: Ensemble, slot: int) -> None:

@@ -1,6 +1,6 @@
 """The row in hand, and the vocabulary of every category and word learned so far.
 
-Every model reads its input from here: `x` for numbers, `tokens` for categories and words. A token's
+Every model reads its input from here: `x` for numbers, `terms` for categories and words. A term's
 `entry` is its place in the vocabulary, or 0 if it has never been learned.
 """
 
@@ -12,7 +12,8 @@ import numpy as np
 from .jit import Entry, inline, kernel
 from .maths import scramble
 from .shapes import Array, Shape, record
-from .tokens import TOKEN, emit, hash_bytes, split_words
+from .terms import TERM, emit, hash_bytes, split_tags, split_words
+from .vectors import DOUBLES, load, store, where
 
 COLUMN_STEP = np.uint64(0x9E3779B97F4A7C15)
 NAME_BYTES = 200  # names are for display only; longer ones are cut
@@ -20,12 +21,15 @@ NAME_BYTES = 200  # names are for display only; longer ones are cut
 # Arrays have spare room, and may hold columns and classes that later rows of the batch will bring.
 # These counts cover only what has been learned, so the batch size cannot show in a result.
 SIZE = record(rows="i8", classes="i8", numbers="i8", strings="i8", values="i8", bytes="i8")
-COLUMN = record(held="i8", cap="i8", is_text="?")
+COLUMN = record(held="i8", cap="i8", is_text="?", is_bag="?")  # a bag of tags is a text too
 ENTRY = record(
     hash="u8", weight="f8", last_row="i8", generation="i8", name="i8", length="i4", column="u4",
     slot="i8",
 )  # fmt: skip
-HAND = record(tokens="i8", fingerprint="u8", prepared="?")
+HAND = record(terms="i8", fingerprint="u8", prepared="?")
+# The memory budget: what a value takes beside its name, and what all values and names may take.
+ALLOWANCE = record(value_bytes="i8", bytes="i8", terms_in_a_row="i8")
+ROWS, LAST_ROW = range(2)  # of a column's use: the rows that had a value, and the last of them
 
 
 class Features(NamedTuple):
@@ -34,12 +38,15 @@ class Features(NamedTuple):
     entries: Annotated[Array, Shape("values", dtype=ENTRY)]
     names: Annotated[Array, Shape("bytes", dtype="u1")]
     distinct: Annotated[Array, Shape("slots", "strings")]
-    # Raised when a slot passes to another key, which orphans the old key's entries.
+    # Goes up when a slot passes to another key, so that the old key's entries no longer match.
     generation: Annotated[Array, Shape("slots", dtype="i8")]
+    number_use: Annotated[Array, Shape(2, "numbers")]
+    string_use: Annotated[Array, Shape(2, "strings")]
+    allowance: Annotated[Array, Shape(1, dtype=ALLOWANCE, scratch=True)]
     buckets: Annotated[Array, Shape("buckets", dtype="u4", scratch=True)]
     hand: Annotated[Array, Shape(1, dtype=HAND, scratch=True)]
     x: Annotated[Array, Shape("numbers", fill=np.nan, scratch=True)]
-    tokens: Annotated[Array, Shape("tokens", dtype=TOKEN, scratch=True)]
+    terms: Annotated[Array, Shape("terms", dtype=TERM, scratch=True)]
 
 
 class Input(NamedTuple):
@@ -85,8 +92,8 @@ def read_numbers(features: Features, rows: Input, row: int) -> float:
 
 @kernel
 def read_strings(features: Features, rows: Input, row: int, slot: int) -> bool:
-    """Take a row's tokens in hand. False if `tokens` is too short for them."""
-    hand, tokens = features.hand[0], features.tokens
+    """Take a row's terms in hand. False if `terms` is too short for them."""
+    hand, terms = features.hand[0], features.terms
     salt = scramble(features.generation[slot] << 32 | slot)
     count, fingerprint = 0, np.uint64(0)
     for column in range(len(rows.string_at)):
@@ -94,19 +101,22 @@ def read_strings(features: Features, rows: Input, row: int, slot: int) -> bool:
         if at < 0:
             continue
         start, end = rows.spans[row, at, 0], rows.spans[row, at, 1]
-        if features.columns[column].is_text:
-            count = split_words(rows.text, start, end, rows.letters, tokens, count)
+        if features.columns[column].is_bag:
+            count = split_tags(rows.text, start, end, terms, count)
+        elif features.columns[column].is_text:
+            count = split_words(rows.text, start, end, rows.letters, terms, count)
         elif end > start:
-            count = emit(tokens, count, hash_bytes(rows.text, start, end), start, end)
-        for t in range(first, min(count, len(tokens))):
-            token = tokens[t]
-            token.hash = salted(token.hash, salt, column)
-            token.column = column
-            token.entry = features.buckets[_bucket(features.buckets, features.entries, token.hash)]
-            fingerprint = fingerprint * np.uint64(31) + token.hash
+            count = emit(terms, count, hash_bytes(rows.text, start, end), start, end)
+        count = min(count, features.allowance[0].terms_in_a_row)
+        for t in range(first, min(count, len(terms))):
+            term = terms[t]
+            term.hash = salted(term.hash, salt, column)
+            term.column = column
+            term.entry = features.buckets[_bucket(features.buckets, features.entries, term.hash)]
+            fingerprint = fingerprint * np.uint64(31) + term.hash
     hand.prepared &= fingerprint == hand.fingerprint
-    hand.tokens, hand.fingerprint = count, fingerprint
-    return count <= len(tokens)
+    hand.terms, hand.fingerprint = count, fingerprint
+    return count <= len(terms)
 
 
 @inline
@@ -117,16 +127,22 @@ def salted(value: Any, salt: Any, column: int) -> Any:
 
 @inline
 def has_room(features: Features) -> bool:
-    """Whether the new tokens in hand fit the arrays and their columns' caps."""
+    """Whether the new terms in hand fit the arrays, their columns' caps and the budget."""
     values, letters = features.size[0].values, features.size[0].bytes
-    for t in range(features.hand[0].tokens):
-        token = features.tokens[t]
-        if not token.entry:
-            column = features.columns[token.column]
+    for t in range(features.hand[0].terms):
+        term = features.terms[t]
+        if not term.entry:
+            column = features.columns[term.column]
             if column.held >= column.cap:
                 return False
             values += 1
-            letters += min(token.end - token.start, NAME_BYTES)
+            letters += min(term.end - term.start, NAME_BYTES)
+    allowance = features.allowance[0]
+    if (
+        values > features.size[0].values
+        and values * allowance.value_bytes + letters > allowance.bytes
+    ):
+        return False
     return values <= len(features.entries) and letters <= len(features.names)
 
 
@@ -139,32 +155,39 @@ def admit_numbers(features: Features, columns: int, label: int) -> None:
     for f in range(size.numbers, columns):
         if not math.isnan(features.x[f]):
             size.numbers = f + 1
+    use = features.number_use
+    for f in range(0, size.numbers, DOUBLES):
+        present = load(features.x, f) == load(features.x, f)
+        store(use, (ROWS, f), load(use, (ROWS, f)) + where(present, 1.0, 0.0))
+        store(use, (LAST_ROW, f), where(present, size.rows, load(use, (LAST_ROW, f))))
 
 
 @kernel
 def admit_strings(features: Features, rows: Input, row: int, slot: int, weight: float) -> None:
-    """Give every token in hand an entry."""
+    """Give every term in hand an entry."""
     size = features.size[0]
-    for column in range(size.strings, len(rows.string_at)):
+    for column in range(len(rows.string_at)):
         at = rows.string_at[column]
         if at >= 0 and rows.spans[row, at, 1] > rows.spans[row, at, 0]:
-            size.strings = column + 1
-    for t in range(features.hand[0].tokens):
-        token = features.tokens[t]
-        if not token.entry:
-            bucket = _bucket(features.buckets, features.entries, token.hash)
+            size.strings = max(size.strings, column + 1)
+            features.string_use[ROWS, column] += 1
+            features.string_use[LAST_ROW, column] = size.rows
+    for t in range(features.hand[0].terms):
+        term = features.terms[t]
+        if not term.entry:
+            bucket = _bucket(features.buckets, features.entries, term.hash)
             if not features.buckets[bucket]:  # else the word came earlier in this same row
                 features.buckets[bucket] = size.values
                 entry = features.entries[size.values]
-                entry.hash, entry.column = token.hash, token.column
+                entry.hash, entry.column = term.hash, term.column
                 entry.slot, entry.generation = slot, features.generation[slot]
-                entry.name, entry.length = size.bytes, min(token.end - token.start, NAME_BYTES)
+                entry.name, entry.length = size.bytes, min(term.end - term.start, NAME_BYTES)
                 for b in range(entry.length):
-                    features.names[size.bytes + b] = rows.text[token.start + b]
+                    features.names[size.bytes + b] = rows.text[term.start + b]
                 size.bytes += entry.length
                 size.values += 1
-                features.columns[token.column].held += 1
-                features.distinct[slot, token.column] += 1
-            token.entry = features.buckets[bucket]
-        features.entries[token.entry].weight += weight
-        features.entries[token.entry].last_row = size.rows
+                features.columns[term.column].held += 1
+                features.distinct[slot, term.column] += 1
+            term.entry = features.buckets[bucket]
+        features.entries[term.entry].weight += weight
+        features.entries[term.entry].last_row = size.rows

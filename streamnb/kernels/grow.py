@@ -205,6 +205,6 @@ def put_to_use(tree: Any) -> None:
 @inline
 def is_due(tree: Any, rows: int) -> bool:
     """On every row at first, then at powers of two, then on schedule."""
-    if rows < tree.every and (rows <= 32 or rows & (rows - 1) == 0):
+    if not tree.size or (rows < tree.every and (rows <= 32 or rows & (rows - 1) == 0)):
         return True
     return (rows + tree.phase) % tree.every == 0

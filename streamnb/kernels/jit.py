@@ -5,16 +5,16 @@ import functools
 import hashlib
 import logging
 import os
+import pickle
+import shutil
 import threading
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numba
 import platformdirs
 from numba.core import event
-
-F = TypeVar("F", bound=Callable[..., Any])
 
 # Without numba's reference counting (`_nrt`), arrays cost a few nanoseconds to pass and to slice.
 # The price is that kernels cannot allocate, so working space is part of each model's state.
@@ -27,12 +27,12 @@ OPTIONS: dict[str, Any] = {
 INNER: dict[str, Any] = OPTIONS | {"no_cpython_wrapper": True}
 
 
-def kernel(function: F) -> F:
+def kernel[F: Callable[..., Any]](function: F) -> F:
     """Compile a function that only other kernels call."""
     return cast(F, numba.njit(**INNER)(function))
 
 
-def inline(function: F) -> F:
+def inline[F: Callable[..., Any]](function: F) -> F:
     """A kernel so small, or called so often, that the call itself would show."""
     return cast(F, numba.njit(**INNER, forceinline=True)(function))
 
@@ -56,12 +56,21 @@ class Entry:
         return dispatcher
 
     def __call__(self, *arguments: Any) -> Any:
-        return self._dispatcher(*arguments)
+        return _despite_damage(self._dispatcher, *arguments)
 
     def unchecked(self, *types: Any) -> Callable[..., Any]:
         """The machine code for these types. It skips the type checks, which outlast one event."""
         with event.install_listener("numba:compile", _Announcer()):
-            return cast(Callable[..., Any], self._dispatcher.compile(types))
+            return cast(Callable[..., Any], _despite_damage(self._dispatcher.compile, types))
+
+
+def _despite_damage(call: Callable[..., Any], *arguments: Any) -> Any:
+    """A power cut can leave a file in the cache cut short. Everything is then compiled again."""
+    try:
+        return call(*arguments)
+    except EOFError, pickle.UnpicklingError:
+        shutil.rmtree(_cache_folder(), ignore_errors=True)
+        return call(*arguments)
 
 
 class _Announcer(event.Listener):

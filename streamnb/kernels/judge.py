@@ -12,7 +12,7 @@ BLOCKS = 100  # the latest blocks are kept, for rolling figures and for the drif
 _RECENT = 5  # blocks that are compared with the ones before them
 LEAST_PROBABILITY = 1e-15  # as in River's log loss
 
-# What was said of an event when it was scored. Classes are numbered by the metrics; -1 is none.
+# What was said of an event when it was scored. Labels go by their numbers; -1 is none.
 GUESS = record(row="i8", probability="f8", predicted="i4", majority="i2", previous="i2")
 _SUMS = dict.fromkeys(["wrong", "loss", "majority_wrong", "previous_wrong"], "f8")
 BLOCK_SUMS = record(**_SUMS)
@@ -46,7 +46,7 @@ def note_guesses(
     labels: Array,
     classes: Array,
 ) -> None:
-    """`labels` gives the metrics' number for each class, and `classes` the reverse."""
+    """`labels` gives the number of each class's label, and `classes` the reverse."""
     for row in range(len(chosen)):
         c = classes[truth[row]]
         guesses[row].predicted, guesses[row].row = labels[chosen[row]], positions[row]

@@ -6,9 +6,9 @@ from .adagrad import VALUE, descend, descend_one
 from .bayes import M2, MEAN, WEIGHT
 from .features import Features
 from .jit import kernel
-from .lanes import DOUBLES, greater, lesser, like, load, sqrt, store, total, where
 from .maths import quick_softmax
 from .shapes import Array, Shape
+from .vectors import DOUBLES, greater, lesser, like, load, sqrt, store, total, where
 
 _RATE, _MEMORY = 0.3, 0.9995
 
@@ -18,7 +18,7 @@ class Linear(NamedTuple):
     values: Annotated[Array, Shape("values", "classes", 2)]
     bias: Annotated[Array, Shape("classes", 2)]
     standard: Annotated[Array, Shape("numbers", scratch=True)]
-    probabilities: Annotated[Array, Shape("class_lanes", scratch=True)]
+    probabilities: Annotated[Array, Shape("padded_classes", scratch=True)]
 
 
 @kernel
@@ -33,15 +33,15 @@ def predict(linear: Linear, features: Features, overall: Array) -> None:
         for f in range(0, size.numbers, DOUBLES):
             dot += load(linear.numbers, (c, VALUE, f)) * load(linear.standard, f)
         scores[c] = total(dot) + linear.bias[c, VALUE]
-    for t in range(features.hand[0].tokens):
+    for t in range(features.hand[0].terms):
         for c in range(size.classes):
-            scores[c] += linear.values[features.tokens[t].entry, c, VALUE]
+            scores[c] += linear.values[features.terms[t].entry, c, VALUE]
     quick_softmax(scores, size.classes)
 
 
 @kernel
 def train(linear: Linear, features: Features, label: int, weight: float) -> None:
-    """Learn from the row that `predict` saw last, whose tokens now all have entries."""
+    """Learn from the row that `predict` saw last, whose terms now all have entries."""
     size = features.size[0]
     for c in range(size.classes):
         error = (linear.probabilities[c] - (c == label)) * weight
@@ -50,5 +50,5 @@ def train(linear: Linear, features: Features, label: int, weight: float) -> None
         descend_one(linear.bias[c], error, _RATE, _MEMORY)
         for f in range(0, size.numbers, DOUBLES):
             descend(linear.numbers[c], f, load(linear.standard, f) * error, _RATE, _MEMORY)
-        for t in range(features.hand[0].tokens):
-            descend_one(linear.values[features.tokens[t].entry, c], error, _RATE, _MEMORY)
+        for t in range(features.hand[0].terms):
+            descend_one(linear.values[features.terms[t].entry, c], error, _RATE, _MEMORY)

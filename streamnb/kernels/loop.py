@@ -25,7 +25,7 @@ TOO_LARGE = -1
 _MODULES = {bayes.NaiveBayes: bayes, id3.ID3: id3, ensemble.Ensemble: ensemble}
 
 
-class Job(NamedTuple):
+class Work(NamedTuple):
     rows: Input
     steps: Annotated[Array, Shape("steps", dtype=STEP)]
     out: Annotated[Array, Shape("rows", "classes")]
@@ -62,12 +62,12 @@ def learn(model: Any, slot: int, label: int, weight: float) -> None:
 
 
 @Entry
-def run(model: Any, job: Job, start: int) -> int:
+def run(model: Any, work: Work, start: int) -> int:
     """Take steps from `start` on. Returns how many are done: fewer than all if the model needs room.
 
     A scored row's line of `out` is only written for the classes learned by then.
     """
-    features, rows, steps, out = model.features, job.rows, job.steps, job.out
+    features, rows, steps, out = model.features, work.rows, work.steps, work.out
     for s in range(start, len(steps)):
         step = steps[s]
         if step.action & CLEAR:
@@ -76,15 +76,15 @@ def run(model: Any, job: Job, start: int) -> int:
         largest = read_numbers(features, rows, step.row)
         if largest == np.inf or (largest > LARGEST and step.action & LEARN):
             return TOO_LARGE
-        if len(rows.string_at):
-            if not read_strings(features, rows, step.row, step.slot):
-                return s
-            if step.action & LEARN and not has_room(features):
-                return s
+        if len(rows.string_at) and not read_strings(features, rows, step.row, step.slot):
+            return s
         prepare(model, step.slot)
         if step.action & SCORE and features.size[0].classes:
             score(model, step.slot, out[step.row])
         if step.action & LEARN:
+            if len(rows.string_at) and not has_room(features):
+                step.action = LEARN  # making room must not change the score
+                return s
             admit_numbers(features, len(rows.number_at), step.label)
             if len(rows.string_at):
                 admit_strings(features, rows, step.row, step.slot, step.weight)

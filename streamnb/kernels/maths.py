@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from .jit import inline
-from .lanes import DOUBLES, greater, lesser, load, split_float, store
 from .shapes import Array
+from .vectors import DOUBLES, greater, lesser, load, split_float, store
 
 _COUNTS = np.arange(1 << 15, dtype=np.float64)
 _X_LOG_X = _COUNTS * np.log2(np.maximum(_COUNTS, 1))
@@ -55,7 +55,7 @@ def most(values: Array, length: int) -> int:
 
 @inline
 def quick_log(x: Any) -> Any:
-    """The logarithms of positive lanes, to about 1e-7: plenty for the ensemble's inputs."""
+    """The logarithms of a positive vector, to about 1e-7: plenty for the ensemble's inputs."""
     mantissa, exponent = split_float(x)
     s = (mantissa - 1.0) / (mantissa + 1.0)
     square = s * s
@@ -64,7 +64,7 @@ def quick_log(x: Any) -> Any:
 
 @inline
 def quick_exp(x: Any) -> Any:
-    """e^x for lanes up to 0, to about 1e-4 of its value, and never below e^-30."""
+    """e^x for a vector of numbers up to 0, to about 1e-4 of its value, and never below e^-30."""
     y = greater(x, -30.0) * (1 / 256)
     y = 1.0 + y * (1.0 + y * (0.5 + y * (1 / 6)))
     for _ in range(8):
@@ -74,7 +74,7 @@ def quick_exp(x: Any) -> Any:
 
 @inline
 def quick_softmax(scores: Array, classes: int) -> None:
-    """Turn log scores, padded to whole lanes, into probabilities in place. No class is left at 0."""
+    """Turn log scores, padded to whole vectors, into probabilities in place. No class is left at 0."""
     top = scores[most(scores, classes)]
     for c in range(0, classes, DOUBLES):
         store(scores, c, quick_exp(lesser(load(scores, c) - top, 0.0)))

@@ -13,9 +13,9 @@ import numpy as np
 from .adagrad import VALUE, descend, descend_one
 from .bayes import Bayes
 from .jit import inline, kernel
-from .lanes import DOUBLES, greater, like, load, store, total
 from .maths import fill, quick_log, quick_softmax
 from .shapes import Array, Shape
+from .vectors import DOUBLES, greater, like, load, store, total
 
 PACES = 3
 _RATES, _MEMORIES = np.array([0.02, 0.05, 0.15]), np.array([0.99995, 0.9995, 0.995])
@@ -27,16 +27,16 @@ _CLIP = 3.0  # the most that one feature's evidence can set a class behind the l
 class Mixer(NamedTuple):
     """Members mostly agree, so their mean is one input, after them, and theirs are deviations."""
 
-    members: Annotated[Array, Shape(PACES, 2, "member_lanes")]
+    members: Annotated[Array, Shape(PACES, 2, "padded_members")]
     numbers: Annotated[Array, Shape(PACES, 2, "numbers")]
-    strings: Annotated[Array, Shape(PACES, 2, "string_lanes")]
+    strings: Annotated[Array, Shape(PACES, 2, "padded_strings")]
     bias: Annotated[Array, Shape(PACES, "classes", 2)]
     loss: Annotated[Array, Shape(PACES)]
-    is_member: Annotated[Array, Shape("member_lanes")]
-    member_inputs: Annotated[Array, Shape("classes", "member_lanes", scratch=True)]
+    is_member: Annotated[Array, Shape("padded_members")]
+    member_inputs: Annotated[Array, Shape("classes", "padded_members", scratch=True)]
     number_inputs: Annotated[Array, Shape("classes", "numbers", scratch=True)]
-    string_inputs: Annotated[Array, Shape("classes", "string_lanes", scratch=True)]
-    probabilities: Annotated[Array, Shape(PACES, "class_lanes", scratch=True)]
+    string_inputs: Annotated[Array, Shape("classes", "padded_strings", scratch=True)]
+    probabilities: Annotated[Array, Shape(PACES, "padded_classes", scratch=True)]
 
 
 @inline

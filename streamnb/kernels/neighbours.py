@@ -1,7 +1,7 @@
 """Votes from the nearest of the latest rows, over the columns that the trees find most useful.
 
-Rows lie in blocks of 16, one to a lane. Each lane keeps its own nearest row, which gives 16 near
-neighbours, the very nearest among them, with no sorting.
+Rows lie in blocks of 16, and each of the 16 seats keeps the nearest row that it has in any block.
+That gives 16 near neighbours, the very nearest among them, with no sorting.
 """
 
 import math
@@ -11,9 +11,9 @@ import numpy as np
 
 from .features import Features
 from .jit import inline, kernel
-from .lanes import FLOATS, least, lesser, like, load, store, where
 from .shapes import Array, Shape, record
 from .usefulness import FAVOURITES, Usefulness, usefulness_of
+from .vectors import FLOATS, least, lesser, like, load, store, where
 from .window import Window
 
 MEMORY = 2048
@@ -39,7 +39,7 @@ class Neighbours(NamedTuple):
     found: Annotated[Array, Shape(2, FLOATS, dtype="f4", scratch=True)]
 
 
-_LANE = np.arange(FLOATS, dtype=np.float32)
+_PLACES = np.arange(FLOATS, dtype=np.float32)
 
 
 @inline
@@ -54,8 +54,8 @@ def remember(near: Neighbours, window: Window, first: int, end: int) -> None:
     at = first % ring
     for number in range(first, end):
         slot = np.uint64(number % MEMORY)
-        block, lane = slot // np.uint64(FLOATS), slot % np.uint64(FLOATS)
-        place = block * np.uint64(counts.axes * FLOATS) + lane
+        block, seat = slot // np.uint64(FLOATS), slot % np.uint64(FLOATS)
+        place = block * np.uint64(counts.axes * FLOATS) + seat
         for a in range(counts.axes):
             axis = near.axes[a]
             if a < counts.numbers:
@@ -138,7 +138,7 @@ def vote(near: Neighbours, window: Window, features: Features, out: Array, first
                     load(points, at + a * np.uint64(FLOATS)) == query[0, a], 0.0, query[1, a]
                 )
             if age == 0:  # the newest block is still being filled
-                distance = where(load(_LANE, 0) > (size.rows - 1) % FLOATS, np.inf, distance)
+                distance = where(load(_PLACES, 0) > (size.rows - 1) % FLOATS, np.inf, distance)
             blocks = where(nearest > distance, block, blocks)
             nearest = lesser(distance, nearest)
         done = reach
@@ -148,8 +148,8 @@ def vote(near: Neighbours, window: Window, features: Features, out: Array, first
         sharp = broad = 0.0
         for c in range(size.classes):
             out[c, first + 2 * h] = out[c, first + 2 * h + 1] = 0.0
-        for lane in range(FLOATS):
-            slot, close = np.uint32(found[0, lane] * FLOATS + lane), found[1, lane]
+        for seat in range(FLOATS):
+            slot, close = np.uint32(found[0, seat] * FLOATS + seat), found[1, seat]
             label, weight = near.labels[slot], near.weights[slot]
             keen, mild = weight * (close * close) ** 2, weight * math.sqrt(close)
             out[label, first + 2 * h] += keen

@@ -5,9 +5,9 @@ from typing import Annotated, NamedTuple
 
 from .features import Features
 from .jit import kernel
-from .lanes import FLOATS, greater, lesser, like, load, store, total, where
 from .maths import quick_softmax
 from .shapes import Array, Shape
+from .vectors import FLOATS, greater, lesser, like, load, store, total, where
 
 UNITS = 32
 _LEAK = 0.05  # the slope below zero, so that no unit dies
@@ -20,7 +20,7 @@ class Network(NamedTuple):
     outputs: Annotated[Array, Shape("classes", UNITS, dtype="f4")]
     output_bias: Annotated[Array, Shape("classes")]
     hidden: Annotated[Array, Shape(UNITS, dtype="f4", scratch=True)]
-    probabilities: Annotated[Array, Shape("class_lanes", scratch=True)]
+    probabilities: Annotated[Array, Shape("padded_classes", scratch=True)]
 
 
 @kernel
@@ -32,8 +32,8 @@ def predict(network: Network, features: Features, standard: Array) -> None:
         hidden = load(network.bias, u)
         for f in range(size.numbers):
             hidden += load(network.numbers, (f, u)) * standard[f]
-        for t in range(features.hand[0].tokens):
-            hidden += load(network.values, (features.tokens[t].entry, u))
+        for t in range(features.hand[0].terms):
+            hidden += load(network.values, (features.terms[t].entry, u))
         hidden = greater(lesser(hidden, 100.0), greater(hidden, -100.0) * _LEAK)
         store(network.hidden, u, hidden)
         for c in range(size.classes):
@@ -45,7 +45,7 @@ def predict(network: Network, features: Features, standard: Array) -> None:
 def train(network: Network, features: Features, standard: Array, label: int, weight: float) -> None:
     size, errors = features.size[0], network.probabilities
     errors[label] -= 1
-    length, activity = 1.0 + features.hand[0].tokens, 1.0
+    length, activity = 1.0 + features.hand[0].terms, 1.0
     for f in range(size.numbers):
         length += standard[f] ** 2
     for u in range(0, UNITS, FLOATS):
@@ -62,8 +62,8 @@ def train(network: Network, features: Features, standard: Array, label: int, wei
         store(network.bias, u, load(network.bias, u) - blame)
         for f in range(size.numbers):
             store(network.numbers, (f, u), load(network.numbers, (f, u)) - blame * standard[f])
-        for t in range(features.hand[0].tokens):
-            entry = features.tokens[t].entry
+        for t in range(features.hand[0].terms):
+            entry = features.terms[t].entry
             store(network.values, (entry, u), load(network.values, (entry, u)) - blame)
     for c in range(size.classes):
         network.output_bias[c] -= outer * errors[c]

@@ -7,11 +7,11 @@ code (`models.arrays`) can allocate, grow and save the state of every model.
 import functools
 import typing
 from collections.abc import Iterator
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
-Array: TypeAlias = np.ndarray[Any, Any]
+Array = np.ndarray[Any, Any]
 
 
 class Shape:

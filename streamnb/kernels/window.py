@@ -26,7 +26,7 @@ class Window(NamedTuple):
     first_cell: Annotated[Array, Shape("strings", dtype="i8")]
     in_ring: Annotated[Array, Shape("classes")]
     in_reserve: Annotated[Array, Shape("classes")]
-    # The tokens in hand, laid out like a column of `cells`.
+    # The terms in hand, laid out like a column of `cells`.
     hand: Annotated[Array, Shape("cells", dtype="u4", scratch=True)]
 
 
@@ -43,15 +43,15 @@ def _cells_used(window: Window, features: Features) -> int:
 
 @kernel
 def lay_out(window: Window, features: Features) -> None:
-    """Fill `window.hand` from the tokens in hand."""
+    """Fill `window.hand` from the terms in hand."""
     fill(window.hand, _cells_used(window, features), 0)
-    for t in range(features.hand[0].tokens):
-        token = features.tokens[t]
-        if token.entry:
-            first = window.first_cell[token.column]
-            for cell in range(first, first + width(features, token.column)):
-                if window.hand[cell] == 0 or window.hand[cell] == token.entry:
-                    window.hand[cell] = token.entry
+    for t in range(features.hand[0].terms):
+        term = features.terms[t]
+        if term.entry:
+            first = window.first_cell[term.column]
+            for cell in range(first, first + width(features, term.column)):
+                if window.hand[cell] == 0 or window.hand[cell] == term.entry:
+                    window.hand[cell] = term.entry
                     break
 
 

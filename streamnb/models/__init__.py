@@ -1,1 +1,1 @@
-"""Each model's state as plain arrays, and the bookkeeping around its kernels."""
+"""The models, a folder for each, and what they share. `registry` lists them."""

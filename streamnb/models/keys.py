@@ -6,8 +6,19 @@ from itertools import islice
 
 import numpy as np
 
+from streamnb.features.rows import Rows
 from streamnb.kernels.loop import CLEAR, LEARN
 from streamnb.kernels.shapes import Array
+
+
+def keyless(rows: Rows, key: str | None) -> dict[int, str]:
+    """The rows that lack the key, each with that cause."""
+    if key is None:
+        return {}
+    missing = ~rows.has_strings([at for at, n in enumerate(rows.string_names) if n == key]).any(
+        axis=1
+    )
+    return dict.fromkeys(np.flatnonzero(missing).tolist(), f"the key {key!r} is missing")
 
 
 class Keys:
@@ -37,6 +48,13 @@ class Keys:
         self.expired += len(cleared)
         steps["slot"] = found
         steps["action"][np.array(cleared, np.int64)] |= CLEAR
+
+    def limit_to(self, cap: int) -> None:
+        """Keys in slots past the cap expire."""
+        if len(self.slots) > cap:
+            self.expired += len(self.slots) - cap
+            self.slots = OrderedDict(pair for pair in self.slots.items() if pair[1] <= cap)
+        self.cap = cap
 
     def latest(self, count: int = 50) -> list[tuple[str, int]]:
         """The keys that learned most recently, with their slots."""

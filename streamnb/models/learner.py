@@ -1,46 +1,76 @@
-"""What naive Bayes, the tree and the ensemble share: columns, classes, and room to grow."""
+"""What naive Bayes, the tree and the ensemble share: their arrays, and the way into the kernels."""
 
-from collections.abc import Callable, Mapping, Sequence
+import bisect
+import functools
+from collections.abc import Callable, Mapping
+from itertools import groupby
+from operator import itemgetter
 from typing import Any, ClassVar
 
 import numba
 import numpy as np
 
-from streamnb.encoding.rows import Rows
-from streamnb.errors import EventError, ModelFileError
+from streamnb.errors import ModelFileError, SettingsError
+from streamnb.features.reader import Reader
+from streamnb.features.rows import Rows
 from streamnb.kernels import loop
-from streamnb.kernels.features import NAME_BYTES, Features, Input, reindex
-from streamnb.kernels.lanes import DOUBLES, padded
+from streamnb.kernels.features import (
+    COLUMN_STEP,
+    LAST_ROW,
+    NAME_BYTES,
+    ROWS,
+    Features,
+    Input,
+    reindex,
+)
+from streamnb.kernels.loop import LEARN
 from streamnb.kernels.reference import Reference, ReferenceType
 from streamnb.kernels.shapes import Array, walk
-from streamnb.kernels.tokens import alphabet
-from streamnb.limits import MAX_CLASSES, MAX_COLUMNS
+from streamnb.kernels.terms import alphabet
+from streamnb.limits import MAX_COLUMNS
 
-from . import arrays, vocabulary
+from . import arrays, budget, vocabulary
 from .keys import Keys
+from .single import SingleEventPath
 
-_LOOPS: dict[type, Callable[..., int]] = {}
+CLASS, NUMBER, STRING = range(3)
 _NO_LETTERS = np.zeros(0, np.uint32)
+_CLOSED_FOR = 1000  # rows in which a model that is full of columns in use takes no new one
+_EMPTY = {"slots": 1, "values": 16, "bytes": 256, "terms": 32}
+
+type Arrival = tuple[int, int, Any]  # a step, what it brings, and that label's number or that name
+
+
+@functools.cache
+def _compiled(state: type) -> Callable[..., int]:
+    return loop.run.unchecked(ReferenceType(state), ReferenceType(loop.Work), numba.intp)
 
 
 class Learner:
     """Columns and classes are numbered in the order they were first learned, then by name."""
 
     State: ClassVar[type]
+    _single: SingleEventPath | None
 
     def __init__(
-        self, text: Sequence[str], max_values: int, key: str | None = None, max_keys: int = 0
-    ):
-        self.text = frozenset(text)
-        self.max_values = max_values
-        self.key = key
-        self.keys = Keys(max_keys)
-        self.classes: dict[Any, int] = {}
+        self,
+        reader: Reader,
+        max_values: int,
+        max_megabytes: float,
+        key: str | None = None,
+        max_keys: int = 0,
+    ) -> None:
+        self.reader, self.max_values, self.budget = reader, max_values, max_megabytes * 1e6
+        self.key, self.max_keys, self.keys = key, max_keys, Keys(max_keys)
         self.numbers: dict[str, int] = {}
         self.strings: dict[str, int] = {}
-        self.values_dropped = 0
-        self._room = {"classes": 2, "numbers": 0, "strings": 0, "texts": 0, "slots": 1}
-        self._room |= {"values": 16, "bytes": 256, "tokens": 32}
+        self.values_dropped = self.columns_dropped = self._texts = self._closed_until = 0
+        self.room = budget.room_for(self._counts()) | _EMPTY
+        self._economise(self.room)
+        if (least := self._size(self.room | {"numbers": budget.FEWEST_COLUMNS})) > self.budget:
+            raise SettingsError(
+                f"with these settings, max_megabytes must be over {least / 1e6:,.1f}"
+            )
         self._allocate({})
         self.features.size["values"] = 1
 
@@ -57,24 +87,19 @@ class Learner:
         """How much the model goes by each numeric and each string column, in any one unit."""
         raise NotImplementedError
 
-    def reliance(self) -> dict[str, float]:
-        """Each feature's share of those, largest first."""
-        shares: dict[str, float] = {}
-        for names, values in zip((self.numbers, self.strings), self.importances(), strict=True):
-            for name, value in zip(names, values.tolist(), strict=False):
-                shares[name] = shares.get(name, 0.0) + value
-        total = sum(shares.values()) or 1.0
-        return {
-            name: shares[name] / total for name in sorted(shares, key=lambda name: -shares[name])
-        }
-
     def _registered(self) -> None:
         """Called after new classes or columns have been given their numbers."""
 
-    def _dropping(self, keep: Array) -> None:
-        """Called before the vocabulary is compacted to the entries in `keep`."""
+    def _economise(self, room: Mapping[str, int]) -> None:
+        """Called before the arrays grow to this room, to shrink what would crowd out columns."""
 
-    # Running.
+    def _dropping_values(self, keep: Array) -> None:
+        """Called before the vocabulary is cut down to the entries in `keep`."""
+
+    def _dropping_columns(self, numbers: Array, strings: Array) -> None:
+        """Called before the columns are cut down to these."""
+
+    # What it has learned.
 
     @property
     def features(self) -> Features:
@@ -82,30 +107,57 @@ class Learner:
         return features
 
     @property
-    def letters(self) -> Array:
-        return alphabet() if self.text else _NO_LETTERS
+    def classes(self) -> list[Any]:
+        return self.reader.labels.classes
 
     @property
     def rows_learned(self) -> int:
         return int(self.features.size["rows"][0])
 
-    @property
-    def loop(self) -> Callable[..., int]:
-        if self.State not in _LOOPS:
-            types = ReferenceType(self.State), ReferenceType(loop.Job), numba.intp
-            _LOOPS[self.State] = loop.run.unchecked(*types)
-        return _LOOPS[self.State]
+    def reliance(self) -> dict[str, float]:
+        """Each feature's share of the `importances`, largest first."""
+        shares: dict[str, float] = {}
+        for names, values in zip((self.numbers, self.strings), self.importances(), strict=True):
+            for name, value in zip(names, values.tolist(), strict=False):
+                shares[name] = shares.get(name, 0.0) + value
+        total = sum(shares.values()) or 1.0
+        return {name: shares[name] / total for name in sorted(shares, key=lambda n: -shares[n])}
 
-    def run(self, rows: Rows, steps: Array, labels: Sequence[Any] = (), scored: int = 0) -> Array:
-        """Take the steps, whose labels index `labels`, on rows that have passed `refusals`.
+    def rows_with(self, name: str) -> float:
+        """How many of the learned rows had a value in this column."""
+        uses = (self.numbers, self.features.number_use), (self.strings, self.features.string_use)
+        return float(sum(use[ROWS, known[name]] for known, use in uses if name in known))
+
+    # Running.
+
+    @property
+    def letters(self) -> Array:
+        return alphabet() if self._texts else _NO_LETTERS
+
+    def single(self) -> SingleEventPath:
+        """The short cut for one event. It lasts until the arrays grow."""
+        if self._single is None:
+            self._single = SingleEventPath(self, _compiled(self.State))
+        return self._single
+
+    def run(self, rows: Rows, steps: Array, scored: int) -> Array:
+        """Take the steps, on rows that the model does not refuse. It changes `steps`.
 
         Returns the probabilities of the first `scored` rows: NaN for a class not learned by then.
         """
-        learning = steps["action"] & loop.LEARN != 0
-        if learning.any():
-            self._register(rows, steps, learning, labels)
-        if self.key is not None:
-            self.keys.assign(steps, rows.strings(self.key))
+        learns = bool((steps["action"] & LEARN).any())
+        out = np.full((scored, len(self.reader.labels.values if learns else self.classes)), np.nan)
+        keys = None if self.key is None else rows.strings(self.key)
+        while len(steps):
+            count = self._admit(rows, steps, keys, out) if learns else len(steps)
+            self._take(rows, steps[:count], keys, out)
+            steps = steps[count:]
+        return np.ascontiguousarray(out[:, : len(self.classes)])
+
+    def _take(self, rows: Rows, steps: Array, keys: list[str] | None, out: Array) -> None:
+        steps["label"] = self.reader.labels.class_of.take(steps["label"])
+        if keys is not None:
+            self.keys.assign(steps, keys)
             self.reserve(slots=len(self.keys.slots) + 1)
         source = Input(
             rows.numbers,
@@ -115,78 +167,198 @@ class Learner:
             np.frombuffer(rows.text, np.uint8),
             self.letters,
         )
-        out = np.full((scored, len(self.classes)), np.nan)
-        job, done = Reference(loop.Job(source, steps, out)), 0
-        while (done := self.loop(self.reference.address, job.address, done)) < len(steps):
+        work, run, done = Reference(loop.Work(source, steps, out)), _compiled(self.State), 0
+        while (done := run(self.reference.address, work.address, done)) < len(steps):
             assert done != loop.TOO_LARGE
-            self.make_room()
-        return out
+            self._make_room_for_terms()
 
-    def _register(self, rows: Rows, steps: Array, learning: Array, labels: Sequence[Any]) -> None:
-        """Number the classes and columns that these steps will learn, or refuse them all."""
-        codes = steps["label"]
-        fresh = [code for code, label in enumerate(labels) if label not in self.classes]
-        if fresh:
-            learned, first = np.unique(codes[learning], return_index=True)
-            fresh = [
-                c for c in learned[np.argsort(first)].tolist() if labels[c] not in self.classes
-            ]
-        classes = list(dict.fromkeys(labels[code] for code in fresh))
-        at = steps["row"] if learning.all() else steps["row"][learning]
-        numbers = _newcomers(
-            rows.number_names, self.numbers, lambda new: ~np.isnan(rows.numbers[:, new][at])
-        )
-        strings = _newcomers(
-            rows.string_names,
-            self.strings if self.key is None else self.strings | {self.key: -1},
-            lambda new: np.diff(rows.spans[:, new])[at, :, 0] > 0,
-        )
-        if len(self.classes) + len(classes) > MAX_CLASSES:
-            raise EventError(
-                f"more classes than the limit of {MAX_CLASSES:,}; is the label a number?"
-            )
-        if len(self.numbers) + len(self.strings) + len(numbers) + len(strings) > MAX_COLUMNS:
-            raise EventError(f"more columns than the limit of {MAX_COLUMNS:,}")
-        if classes or numbers or strings:
-            self.extend(classes, numbers, strings)
-        steps["label"] = np.array([*(self.classes.get(label, -1) for label in labels), -1])[codes]
+    # New classes and columns.
 
-    def extend(self, classes: list[Any], numbers: list[str], strings: list[str]) -> None:
-        for known, new in (self.classes, classes), (self.numbers, numbers), (self.strings, strings):
-            known.update({name: len(known) + offset for offset, name in enumerate(new)})
-        self.reserve(**self._used())
-        for name in strings:
-            column = self.features.columns[self.strings[name]]
-            column["is_text"], column["cap"] = name in self.text, self.max_values
+    def _admit(self, rows: Rows, steps: Array, keys: list[str] | None, out: Array) -> int:
+        """Number what the first steps bring, until the arrays would have to grow. Counts the steps."""
+        learning, stop = np.flatnonzero(steps["action"] & LEARN), len(steps)
+        closed_for = self._closed_until - self.rows_learned
+        if 0 < closed_for < len(learning):
+            learning, stop = learning[:closed_for], int(learning[closed_for])
+        counts, admitted = self._counts(), list[Arrival]()
+        for step, group in groupby(
+            self._arrivals(rows, steps, learning, closed_for <= 0), itemgetter(0)
+        ):
+            arrivals = list(group)
+            counts = self._counts(arrivals, counts)
+            if self._has_room_for(counts):
+                admitted += arrivals
+                continue
+            if step == 0:  # it is scored first, as it would be if it came alone
+                (first := steps[:1].copy())["action"] &= ~LEARN
+                self._take(rows, first, keys, out)
+                steps["action"][0], admitted, step = LEARN, self._make_room_for(arrivals), 1
+            stop = step
+            break
+        if admitted:
+            self.extend(admitted)
+        return stop
+
+    def _arrivals(self, rows: Rows, steps: Array, learning: Array, columns: bool) -> list[Arrival]:
+        """The new classes and, if asked for, the new columns that these steps learn, in order."""
+        labels, found = self.reader.labels, list[Arrival]()
+        if len(labels.values) > len(labels.classes):
+            fresh = learning[labels.class_of[steps["label"][learning]] < 0]
+            numbers, first = np.unique(steps["label"][fresh], return_index=True)
+            found += [(int(fresh[at]), CLASS, int(n)) for n, at in zip(numbers, first, strict=True)]
+        for kind, names, known in (
+            (NUMBER, rows.number_names, self.numbers),
+            (STRING, rows.string_names, self.strings),
+        ):
+            new = [at for at, name in enumerate(names) if name not in known and name != self.key]
+            if new and columns and len(learning):
+                present = (
+                    rows.has_strings(new) if kind == STRING else ~np.isnan(rows.numbers[:, new])
+                )
+                present = present[steps["row"][learning]]
+                firsts = zip(
+                    learning[present.argmax(axis=0)].tolist(), new, present.any(axis=0), strict=True
+                )
+                found += [(step, kind, names[at]) for step, at, has_any in firsts if has_any]
+        return sorted(found)
+
+    def _is_text(self, name: str) -> bool:
+        return self.reader.types.get(name) in ("text", "tags")
+
+    def _counts(self, more: Any = (), counts: Mapping[str, int] | None = None) -> dict[str, int]:
+        """The classes and columns that are known, or those `counts`, with `more` arrivals."""
+        known = len(self.classes), len(self.numbers), len(self.strings), self._texts
+        sums = list(counts.values() if counts else known)
+        for _, kind, name in more:
+            sums[kind] += 1
+            sums[-1] += kind == STRING and self._is_text(name)
+        return dict(zip(("classes", "numbers", "strings", "texts"), sums, strict=True))
+
+    def _has_room_for(self, counts: Mapping[str, int]) -> bool:
+        within_limit = counts["numbers"] + counts["strings"] <= MAX_COLUMNS
+        return within_limit and all(count <= self.room[axis] for axis, count in counts.items())
+
+    def _can_afford(self, counts: dict[str, int]) -> bool:
+        room = budget.room_for(counts) | _EMPTY | {"slots": min(self.max_keys, 100) + 1}
+        columns = counts["numbers"] + counts["strings"]
+        return columns <= budget.FEWEST_COLUMNS or (
+            columns <= MAX_COLUMNS and self._size(room) <= budget.COLUMNS * self.budget
+        )
+
+    def _make_room_for(self, arrivals: list[Arrival]) -> list[Arrival]:
+        """Drop the columns that have been unused longest, if need be. Returns the arrivals that fit."""
+        classes = [arrival for arrival in arrivals if arrival[1] == CLASS]
+        self._economise(budget.room_for(self._counts(classes)))
+        if self._can_afford(self._counts(arrivals)):
+            return arrivals
+        self._drop_columns(unused_since=self.rows_learned)
+        while not self._can_afford(self._counts(classes)):  # a class always gets its room
+            self._drop_columns(unused_since=np.inf)
+        fitting = bisect.bisect(
+            range(1, len(arrivals) + 1),
+            False,
+            len(classes),
+            key=lambda n: not self._can_afford(self._counts(arrivals[:n])),
+        )
+        if fitting < len(arrivals):
+            self._closed_until = self.rows_learned + _CLOSED_FOR
+            self.columns_dropped += len(arrivals) - fitting
+        self._resize()
+        return arrivals[:fitting]
+
+    def _drop_columns(self, unused_since: float) -> None:
+        """Up to half of them."""
+        features, numbers = self.features, len(self.numbers)
+        last = np.r_[
+            features.number_use[LAST_ROW, :numbers],
+            features.string_use[LAST_ROW, : len(self.strings)],
+        ]
+        oldest = np.argsort(-last, kind="stable")[len(last) // 2 :]
+        keep = ~np.isin(np.arange(len(last)), oldest[last[oldest] < unused_since])
+        if keep.all():
+            return
+        kept_numbers, kept_strings = keep[:numbers], keep[numbers:]
+        entries = features.entries[: features.size["values"][0]]
+        self.compact(np.r_[True, kept_strings[entries["column"][1:]]])
+        self._dropping_columns(kept_numbers, kept_strings)
+        entries = features.entries[1 : features.size["values"][0]]
+        moved = (np.cumsum(kept_strings) - 1)[entries["column"]]
+        entries["hash"] += (moved - entries["column"]).astype(np.uint64) * COLUMN_STEP
+        entries["column"] = moved
+        for axis, kept in {"numbers": kept_numbers, "strings": kept_strings}.items():
+            arrays.keep_along(self.state, axis, kept)
+            names = (name for name, at in getattr(self, axis).items() if kept[at])
+            setattr(self, axis, {name: at for at, name in enumerate(names)})
+            features.size[axis] = kept.sum()
+        self._texts = int(features.columns["is_text"].sum())
+        self.columns_dropped += int((~keep).sum())
+        self._reindex()
+        self._registered()
+
+    def extend(self, arrivals: list[Arrival]) -> None:
+        counts = self._counts(arrivals)
+        self._texts = counts["texts"]
+        if not self._has_room_for(counts):
+            self._resize(counts)
+        for _, kind, name in arrivals:
+            if kind == CLASS:
+                self.reader.labels.make_class(name)
+            elif kind == NUMBER:
+                self.numbers[name] = len(self.numbers)
+            else:
+                column = self.features.columns[self.strings.setdefault(name, len(self.strings))]
+                column["cap"], column["is_text"] = self.max_values, self._is_text(name)
+                column["is_bag"] = self.reader.types.get(name) == "tags"
+        if self._single is not None:
+            self._single.note([name for _, kind, name in arrivals if kind != CLASS])
         self._registered()
 
     # Room.
 
-    def _used(self) -> dict[str, int]:
-        size = self.features.size[0]
-        return {
-            "classes": len(self.classes),
-            "numbers": len(self.numbers),
-            "strings": len(self.strings),
-            "texts": len(self.text & self.strings.keys()),
-            "slots": len(self.keys.slots) + 1,
-            "values": int(size["values"]),
-            "bytes": int(size["bytes"]),
-            "tokens": 0,
-        }
-
     def _all_lengths(self, room: Mapping[str, int]) -> dict[str, int]:
         return {**room, "buckets": 2 << room["values"].bit_length(), **self._lengths(room)}
 
+    def _size(self, room: Mapping[str, int]) -> int:
+        return arrays.size_of(self.State, self._all_lengths(room))
+
+    def _allowances(self, room: Mapping[str, int]) -> tuple[int, int, int]:
+        """The most keys, the bytes of one value, and the bytes of all values, beside this room."""
+        empty = {**room, **_EMPTY}
+        fixed, keys = self._size(empty), self.max_keys
+        if keys:
+            each = self._size(empty | {"slots": 2}) - fixed
+            keys = min(keys, max(int(budget.COLUMNS * self.budget - fixed) // each, 1))
+            fixed += keys * each
+        value = (self._size(empty | {"values": 16 + 4096}) - self._size(empty)) // 4096
+        share = min(max(budget.WITH_VALUES - fixed / self.budget, 0.1), budget.VALUES)
+        return keys, value, max(int(share * self.budget), 64 * (value + NAME_BYTES))
+
+    def _resize(self, counts: dict[str, int] | None = None) -> None:
+        """Give the arrays the room for so many classes and columns, at the cost of keys and values."""
+        features, room = self.features, self.room | budget.room_for(counts or self._counts())
+        keys, value, allowed = self._allowances(room)
+        features.allowance[0] = value, allowed, 0
+        self.keys.limit_to(keys)
+        if (features.entries["slot"] > keys).any():
+            self.compact(features.entries["slot"][: features.size["values"][0]] <= keys)
+        if vocabulary.is_over_budget(features, features.terms[:0]):
+            self.compact(vocabulary.half_of(features))
+        room["slots"], room["values"] = (
+            min(room["slots"], keys + 1),
+            min(room["values"], allowed // value),
+        )
+        self.room = room
+        self._allocate({name: array for name, _, array in walk(self.state)})
+
     def _allocate(self, contents: Mapping[str, Array]) -> None:
-        self._room["numbers"] = padded(self._room["numbers"], DOUBLES)
-        self.state = arrays.allocate(self.State, self._all_lengths(self._room), contents)
+        self.state = arrays.allocate(self.State, self._all_lengths(self.room), contents)
         self.reference = Reference(self.state)
+        self._single = None
+        keys, value, allowed = self._allowances(self.room)
+        self.keys.cap = max(keys, len(self.keys.slots))
+        self.features.allowance[0] = value, allowed, allowed // (2 * (value + NAME_BYTES)) - 1
         self.features.hand["prepared"] = False
-        if (
-            "features.buckets" not in contents
-            or contents["features.buckets"] is not self.features.buckets
-        ):
+        if contents.get("features.buckets") is not self.features.buckets:
             self._reindex()
 
     def _reindex(self) -> None:
@@ -196,70 +368,90 @@ class Learner:
 
     def reserve(self, **needed: int) -> None:
         """Make these axes at least so long. Growing by half again keeps the copying linear."""
+        allowance = self.features.allowance[0]
+        most = {
+            "slots": self.keys.cap + 1,
+            "values": int(allowance["bytes"] // allowance["value_bytes"]),
+        }
         grown = {
-            axis: max(length, self._room[axis] * 3 // 2)
+            axis: max(length, min(self.room[axis] * 3 // 2, most.get(axis, 2 * length)))
             for axis, length in needed.items()
-            if length > self._room[axis]
+            if length > self.room[axis]
         }
         if grown:
-            self._room |= grown
+            self.room |= grown
             self._allocate({name: array for name, _, array in walk(self.state)})
 
-    def make_room(self) -> None:
-        """Called when the loop has stopped at a row whose tokens do not fit."""
+    def _make_room_for_terms(self) -> None:
+        """Called when the loop has stopped at a row whose terms do not fit."""
         features = self.features
-        tokens = int(features.hand["tokens"][0])
-        if tokens <= len(features.tokens):
-            in_hand = features.tokens[:tokens]
-            columns = features.columns[in_hand["column"][in_hand["entry"] == 0]]
+        terms = int(features.hand["terms"][0])
+        if terms <= len(features.terms):
+            new = (in_hand := features.terms[:terms])[in_hand["entry"] == 0]
+            columns = features.columns[new["column"]]
             if (columns["held"] >= columns["cap"]).any():
                 self.compact(vocabulary.survivors(features))
+            elif vocabulary.is_over_budget(features, new):
+                self.compact(vocabulary.half_of(features))
             size = features.size[0]
             self.reserve(
-                values=int(size["values"]) + tokens, bytes=int(size["bytes"]) + tokens * NAME_BYTES
+                values=int(size["values"]) + len(new),
+                bytes=int(size["bytes"]) + len(new) * NAME_BYTES,
             )
-        self.reserve(tokens=tokens)
+        self.reserve(terms=terms)
 
     def compact(self, keep: Array) -> None:
         """Drop the vocabulary entries that are not in `keep`."""
-        self._dropping(keep)
-        kept = int(keep.sum())
-        self.values_dropped += len(keep) - kept
-        for _, shape, array in walk(self.state):
-            if shape.axes[0] == "values":
-                array[:kept] = array[: len(keep)][keep]
-                array[kept : len(keep)] = 0
-        vocabulary.recount(self.features, kept)
+        self._dropping_values(keep)
+        self.values_dropped += int((~keep).sum())
+        arrays.keep_along(self.state, "values", keep)
+        vocabulary.recount(self.features, int(keep.sum()))
         self.features.hand["prepared"] = False
         self._reindex()
 
     # Saving.
 
+    def _used(self) -> dict[str, int]:
+        size = self.features.size[0]
+        held = {"values": int(size["values"]), "bytes": int(size["bytes"]), "terms": 0}
+        return self._counts() | held | {"slots": len(self.keys.slots) + 1}
+
     def export(self) -> tuple[dict[str, Any], dict[str, Array]]:
         header = {
-            "classes": list(self.classes),
             "numbers": list(self.numbers),
             "strings": list(self.strings),
             "keys": list(self.keys.slots.items()),
             "keys_expired": self.keys.expired,
             "values_dropped": self.values_dropped,
+            "columns_dropped": self.columns_dropped,
+            "closed_until": self._closed_until,
         }
         return header, arrays.export(self.state, self._all_lengths(self._used()))
 
     def restore(self, header: Mapping[str, Any], contents: Mapping[str, Array]) -> None:
         """Take over an exported state. The kernels trust their arrays, so each is checked."""
-        self.classes, self.numbers, self.strings = (
+        self.numbers, self.strings = (
             {name: place for place, name in enumerate(header[part])}
-            for part in ("classes", "numbers", "strings")
+            for part in ("numbers", "strings")
         )
-        self.keys = Keys(self.keys.cap, header["keys"], header["keys_expired"])
-        self.values_dropped = header["values_dropped"]
+        self.keys = Keys(self.max_keys, header["keys"], header["keys_expired"])
+        self.values_dropped, self.columns_dropped = (
+            header["values_dropped"],
+            header["columns_dropped"],
+        )
+        self._closed_until = header["closed_until"]
+        self._texts = int(contents["features.columns"]["is_text"].sum())
         self.features.size[:] = contents["features.size"]
-        self._room = {axis: max(length, self._room[axis]) for axis, length in self._used().items()}
-        expected = arrays.layout(self.state, self._all_lengths(self._used()))
-        if expected != {name: (array.shape, array.dtype) for name, array in contents.items()}:
+        used = self._used()
+        expected = arrays.shapes(self.state, self._all_lengths(used))
+        if any(expected[name] != array.shape for name, array in contents.items()):
             raise ModelFileError("its arrays do not fit its settings")
-        self._allocate(contents)
+        self.room = {axis: max(used[axis], least) for axis, least in _EMPTY.items()}
+        self.room |= budget.room_for(self._counts())
+        # An older format lacks some arrays, which then start as they do in a new model.
+        self._allocate(
+            {name: a for name, shape, a in walk(self.state) if not shape.scratch} | dict(contents)
+        )
 
 
 def _places(known: dict[str, int], names: list[str]) -> Array:
@@ -267,15 +459,3 @@ def _places(known: dict[str, int], names: list[str]) -> Array:
     places = np.full(len(known) + 1, -1)
     places[[known.get(name, -1) for name in names]] = np.arange(len(names))
     return places[:-1]
-
-
-def _newcomers(
-    names: list[str], known: Mapping[str, int], present: Callable[[list[int]], Array]
-) -> list[str]:
-    """The unknown columns that have a value in some row, by that first row and then by name."""
-    new = [place for place, name in enumerate(names) if name not in known]
-    if not new:
-        return []
-    has_value: Any = present(new)
-    found = zip(has_value.argmax(axis=0).tolist(), has_value.any(axis=0), new, strict=True)
-    return [name for _, name in sorted((row, names[place]) for row, any_, place in found if any_)]

@@ -1,74 +1,87 @@
 """One event at a time: a batch of one, written straight into reused arrays."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numba
 import numpy as np
 
+from streamnb.features.shortcuts import RESPELLED
 from streamnb.kernels.dicts import OBJECTS, DictReader, read_dict
 from streamnb.kernels.features import Input
-from streamnb.kernels.loop import STEP, Job
+from streamnb.kernels.loop import STEP, Work
 from streamnb.kernels.reference import Reference, ReferenceType
-
-from .learner import Learner
 
 _CONSTANTS = (dict, float, int, str, None, True, "true", False, "false")
 
 
 @functools.cache
-def _reader() -> Callable[..., bool]:
-    return read_dict.unchecked(
-        ReferenceType(DictReader), numba.intp, numba.intp, numba.intp, numba.f8
-    )
+def _compiled() -> Callable[..., bool]:
+    return read_dict.unchecked(ReferenceType(DictReader), *[numba.intp] * 3, numba.f8)
 
 
-class Single:
-    """Fits the model as it was when made. Anything unusual is left to the general path."""
+class _Columns:
+    """The columns that a dict may have, by name, and the kernel's view of them."""
 
-    def __init__(self, model: Learner, as_strings: frozenset[str]) -> None:
-        self.model, self.shape = model, _shape(model)
-        self.classes = list(model.classes)
-        self.number_at = {name: at for name, at in model.numbers.items() if name not in as_strings}
-        self.string_at = dict(model.strings)
-        _, numbers, strings = self.shape
+    def __init__(self, work: Work, respelled: Any) -> None:
+        self.number_at: dict[str, int] = {}
+        self.string_at: dict[str, int] = {}
+        numbers, strings = len(work.rows.number_at), len(work.rows.string_at)
+        objects = np.array([tuple(map(id, (self.number_at, self.string_at, *_CONSTANTS)))], OBJECTS)
+        self.names, self.is_text = np.zeros(numbers + 1, np.int64), np.zeros(strings, bool)
+        last_place, returned = np.zeros(numbers + strings + 8, np.uint32), np.zeros(4, np.int64)
+        reader = DictReader(
+            work, objects, self.names, last_place, respelled, self.is_text, returned
+        )
+        self.reference = Reference(reader)
+
+
+class SingleEventPath:
+    """It takes an event `as_given` if the reader would leave it as it is, or else `as_read`."""
+
+    def __init__(self, learner: Any, loop: Callable[..., int]) -> None:
+        self.learner, self.loop, self.read = learner, loop, _compiled()
+        numbers, strings = learner.room["numbers"], learner.room["strings"]
         rows = Input(
             np.zeros((1, numbers)),
             np.arange(numbers),
             np.zeros((1, strings, 2), np.int64),
             np.arange(strings),
             np.zeros(1 << 14 if strings else 0, np.uint8),
-            model.letters,
+            learner.letters,
         )
-        objects = np.array([tuple(map(id, (self.number_at, self.string_at, *_CONSTANTS)))], OBJECTS)
-        job = Job(rows, np.zeros(1, STEP), np.zeros((1, len(self.classes))))
-        names = np.zeros(numbers + 1, np.int64)
-        names[list(self.number_at.values())] = list(map(id, self.number_at))
-        last_place = np.zeros(numbers + strings + 8, np.uint32)
-        reader = DictReader(job, objects, names, last_place, np.zeros(4, np.int64))
-        self.read, self.reader = _reader(), Reference(reader)
-        self.loop, self.job = model.loop, Reference(job)
-        self.probabilities: Any = job.out[0].data  # a memory view gives Python floats at once
+        work = Work(rows, np.zeros(1, STEP), np.zeros((1, learner.room["classes"])))
+        self.as_given, self.as_read = _Columns(work, RESPELLED), _Columns(work, RESPELLED[:0])
+        self.work, self.model = Reference(work), learner.reference
+        self.probabilities: Any = work.out[0].data  # a memory view gives Python floats at once
+        self.note([*learner.numbers, *learner.strings])
 
-    def fits(self) -> bool:
-        return self.shape == _shape(self.model)
+    def note(self, names: Iterable[str]) -> None:
+        """Take in columns that the model has learned."""
+        learner = self.learner
+        self.class_at = {label: at for at, label in enumerate(learner.classes)}
+        for name in names:
+            kind = learner.reader.types.get(name)
+            if (at := learner.numbers.get(name)) is not None:
+                self.as_read.number_at[name] = at
+                if kind == "number" and name not in self.as_given.number_at:
+                    self.as_given.number_at[name], self.as_given.names[at] = at, id(name)
+            if (at := learner.strings.get(name)) is not None:
+                self.as_read.string_at[name] = at
+                if kind in ("category", "code", "text"):
+                    self.as_given.string_at[name], self.as_given.is_text[at] = at, kind == "text"
 
-    def known(self, event: dict[str, Any]) -> dict[str, Any]:
-        """A flat event without the columns that the model has not learned, and so would skip."""
-        return {
-            name: value
-            for name, value in event.items()
-            if name in (self.string_at if type(value) is str else self.number_at)
-        }
+    def known(self, features: dict[str, Any]) -> dict[str, Any]:
+        """Without the columns that the model has not learned, and so would skip."""
+        numbers, strings = self.as_read.number_at, self.as_read.string_at
+        return {n: v for n, v in features.items() if n in (strings if type(v) is str else numbers)}
 
-    def run(self, event: Any, action: int, label: int = 0, weight: float = 1.0) -> bool:
-        """Take one step. False, with nothing done, if the event needs the general path."""
+    def run(
+        self, columns: _Columns, event: Any, action: int, label: int = 0, weight: float = 1.0
+    ) -> bool:
+        """Take one step. False, with nothing learned, if the event needs the general path."""
         return (
-            self.read(self.reader.address, id(event), action, label, weight)
-            and self.loop(self.model.reference.address, self.job.address, 0) == 1
+            self.read(columns.reference.address, id(event), action, label, weight)
+            and self.loop(self.model.address, self.work.address, 0) == 1
         )
-
-
-def _shape(model: Learner) -> tuple[int, int, int]:
-    return len(model.classes), len(model.numbers), len(model.strings)

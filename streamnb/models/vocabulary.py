@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from streamnb.encoding.rows import ranges
+from streamnb.features.rows import ranges
 from streamnb.kernels.features import NAME_BYTES, Features
 from streamnb.kernels.shapes import Array
 
@@ -35,6 +35,28 @@ def survivors(features: Features, spare: int = 1) -> Array:
     return keep
 
 
+def half_of(features: Features) -> Array:
+    """Which entries stay when the budget is reached: the latest and the heaviest, up to half of it."""
+    keep, allowance = is_live(features), features.allowance[0]
+    live = np.flatnonzero(keep)
+    entries = features.entries[live]
+    by_age, by_weight = (
+        np.argsort(np.argsort(-entries[field], kind="stable")) for field in ("last_row", "weight")
+    )
+    best_first = np.argsort(np.minimum(3 * by_age, by_weight), kind="stable")
+    spent = np.cumsum(entries["length"][best_first] + allowance["value_bytes"])
+    keep[live[best_first[spent > allowance["bytes"] // 2]]] = False
+    keep[0] = True
+    return keep
+
+
+def is_over_budget(features: Features, new_terms: Array) -> bool:
+    size, allowance = features.size[0], features.allowance[0]
+    letters = size["bytes"] + np.minimum(new_terms["end"] - new_terms["start"], NAME_BYTES).sum()
+    spent = (size["values"] + len(new_terms)) * allowance["value_bytes"] + letters
+    return bool(spent > allowance["bytes"])
+
+
 def recount(features: Features, values: int) -> None:
     """Bring sizes, names and tallies in line after the entries were compacted to `values`."""
     entries = features.entries[1:values]
@@ -54,4 +76,5 @@ def name_of(features: Features, entry: int) -> str:
     name = raw.decode(errors="ignore")
     if len(raw) == NAME_BYTES:
         name += f"… #{record['hash'] % 0x10000:04x}"
-    return name.lower() if features.columns["is_text"][record["column"]] else name
+    column = features.columns[record["column"]]
+    return name.lower() if column["is_text"] and not column["is_bag"] else name

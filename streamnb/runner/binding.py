@@ -7,8 +7,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from streamnb.config import split_names
 from streamnb.errors import SettingsError
-from streamnb.estimators.model import ADJUSTABLE, as_json
+from streamnb.models.model import ADJUSTABLE, as_json
 
 from .job import Job
 
@@ -17,6 +18,7 @@ _SECTIONS = {
     "labels": ("delay", "wait", "assume"),
     "source": ("format", "delimiter", "header", "encoding", "decimal", "day_first"),
 }
+_LATER_DEFAULTS = [("model.max_megabytes", 1024)]
 
 
 def binding_settings(job: Job) -> dict[str, Any]:
@@ -48,7 +50,9 @@ def job_name(job: Job) -> str:
         for name in places
         if name
     ]
-    facts = [binding_settings(job), whole, settings.model.get("load"), job.learns]
+    # A parameter that was added later counts only if it is set, so that no job changes its name.
+    binding = {n: v for n, v in binding_settings(job).items() if (n, v) not in _LATER_DEFAULTS}
+    facts = [binding, whole, settings.model.get("load"), job.learns]
     facts.append(
         as_json(
             [
@@ -62,11 +66,16 @@ def job_name(job: Job) -> str:
     return settings.kafka.job or f"streamnb-{digest[:12]}"
 
 
+def _spelled(value: Any) -> Any:
+    return split_names(value) if isinstance(value, list) else value
+
+
 def check_unchanged(before: Mapping[str, Any], now: Mapping[str, Any], folder: Path) -> None:
     changes = [
         f"{name} was {before[name]!r} and is now {now[name]!r}"
         for name in sorted(before.keys() & now.keys())
-        if before[name] != now[name] and name != "labels.wait"  # it holds from now on
+        if _spelled(before[name]) != _spelled(now[name])
+        and name != "labels.wait"  # it holds from now on
     ]
     if changes:
         raise SettingsError(

@@ -7,17 +7,19 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from streamnb.config import Settings
+from streamnb.config import COLUMN_LISTS, Settings, split_names
 from streamnb.errors import SettingsError
-from streamnb.estimators import kinds
-from streamnb.estimators.model import ADJUSTABLE, Model, as_json
+from streamnb.features.tables import as_polars
 from streamnb.kernels.decimals import split_decimals
+from streamnb.models import registry
+from streamnb.models.model import ADJUSTABLE, Model, as_json
 from streamnb_connectors import file_sinks, files, iterables, sinks
 from streamnb_connectors.follow import Follower
 from streamnb_connectors.formats.base import Dialect
 from streamnb_connectors.source import Source
 
 from .feed import EVENTS, LABELS
+lazy from .brokers import kafka_sink, kafka_source, with_dead_letters
 
 
 @dataclass
@@ -38,7 +40,7 @@ class Job:
 
 def model_parameters(settings: Settings) -> dict[str, Any]:
     return {
-        name: value
+        name: split_names(value) if name in COLUMN_LISTS else value
         for name, value in settings.model.items()
         if name not in ("kind", "load", "save", "score_only")
     }
@@ -53,19 +55,21 @@ def make_model(settings: Settings) -> Model:
             raise SettingsError(
                 "--key keeps one model per key, which needs --model nb or --model belief"
             )
-        new: Model = kinds.create(kind or kinds.DEFAULT, parameters)
+        new: Model = registry.create(kind or registry.DEFAULT, parameters)
         return new
-    model: Model = kinds.load(settings.model["load"])
+    model: Model = registry.load(settings.model["load"])
     if kind not in (None, model.kind):
         raise SettingsError(
             f"{settings.model['load']} is a model of kind {model.kind}, not {kind}; drop --model"
         )
-    wanted = kinds.create(model.kind, model.parameters() | parameters)
+    wanted = registry.create(model.kind, model.parameters() | parameters)
     for name in parameters:
         ours, theirs = as_json(getattr(wanted, name)), as_json(getattr(model, name))
         if name in ADJUSTABLE:
             setattr(model, name, getattr(wanted, name))
-        elif ours != theirs and not (name == "text" and set(ours) <= model.text_columns):
+        elif name == "text" and all(model.reader.types.get(column) == "text" for column in ours):
+            continue
+        elif ours != (split_names(theirs) if name in COLUMN_LISTS and theirs else theirs):
             raise SettingsError(
                 f"model.{name} is {theirs!r} in {settings.model['load']}, and cannot become {ours!r} "
                 "once a model is trained"
@@ -93,8 +97,6 @@ def make_source(names: list[str], settings: Settings, follows: bool, named: bool
     if len(names) > 1:
         raise SettingsError("only files can be read one after another; give any other source alone")
     if names[0].startswith("kafka://"):
-        from .brokers import kafka_source  # the clients are slow to import
-
         return kafka_source(names[0], settings, follows)
     if names == ["-"]:
         return files.StandardInput(dialect)
@@ -112,7 +114,7 @@ def as_source(source: Any, settings: Settings) -> Source:
     if isinstance(source, Source):
         return source
     if hasattr(source, "columns") and hasattr(source, "shape"):
-        return iterables.Table(source)
+        return iterables.Table(as_polars(source))
     if not isinstance(source, Iterable) or isinstance(source, Mapping):
         raise SettingsError(
             f"a source must be a path, a table or an iterable of events, not {type(source).__name__}"
@@ -133,8 +135,6 @@ def as_sink(sink: Any) -> sinks.Sink:
 def make_sink(name: str, settings: Settings, resumes: bool) -> sinks.Sink:
     """It `resumes` if the job may be killed while the output is in use."""
     if name.startswith("kafka://"):
-        from .brokers import kafka_sink
-
         return kafka_sink(name, settings)
     sink = file_sinks.file_sink(name, settings.output.format)
     if isinstance(sink, file_sinks.ParquetFile) and resumes:
@@ -166,8 +166,6 @@ def make_job(
     if isinstance(sink, file_sinks.TextFile | file_sinks.ParquetFile) and not follows:
         sink = file_sinks.WriteBehind(sink)
     if settings.kafka.dead_letters and not (settings.output.path or "").startswith("kafka://"):
-        from .brokers import with_dead_letters
-
         sink = with_dead_letters(sink, settings)
     return Job(settings, model, sources, sink, learns, follows)
 
@@ -183,7 +181,7 @@ def check_settings(settings: Settings, has_source: bool) -> None:
         )
     roles = [name for name in (settings.label, columns.id, columns.weight) if name]
     if len(set(roles)) < len(roles) or settings.label in (
-        *columns.ignore,
+        *split_names(columns.ignore),
         settings.model.get("key"),
     ):
         raise SettingsError("the label, the id and the weight must be columns of their own")

@@ -4,7 +4,9 @@ A lane that can be read twice is logged as a count. Other events (followed files
 HTTP) are logged whole, since they may be gone by the time of a replay.
 """
 
+import contextlib
 import io
+import json
 import os
 import struct
 import zlib
@@ -16,9 +18,11 @@ import msgspec
 import numpy as np
 import polars as pl
 
+from streamnb.features.values import plain
 from streamnb.storage import PRIVATE, sync_folder
 from streamnb_connectors.batch import Batch, Position
 from streamnb_connectors.file_sinks import write_all
+from streamnb_connectors.formats.json import decode
 from streamnb_connectors.sinks import Journal
 
 
@@ -35,14 +39,17 @@ class Logged(msgspec.Struct, omit_defaults=True):
 
     def batch(self) -> Batch:
         assert self.events is not None
-        events = (
-            msgspec.json.decode(self.events)
-            if self.events[:1] == b"["
-            else pl.read_ipc(self.events)
-        )
+        events = decode(self.events) if self.events[:1] == b"[" else pl.read_ipc(self.events)
         return Batch(
             events, np.frombuffer(self.places, "<i8"), self.where, self.faults, self.untyped
         )
+
+
+def _as_read(value: Any) -> Any:
+    """A Python value in a form that JSON has, and that the reader takes for the same."""
+    with contextlib.suppress(TypeError):
+        value = plain(value)
+    return value if isinstance(value, float | int | list | dict | None) else str(value)
 
 
 def logged(lane: str, batch: Batch, whole: bool) -> Logged:
@@ -51,8 +58,10 @@ def logged(lane: str, batch: Batch, whole: bool) -> Logged:
     if isinstance(batch.events, pl.DataFrame):
         batch.events.write_ipc(table := io.BytesIO(), compat_level=pl.CompatLevel.oldest())
         events = table.getvalue()
+    elif batch.has_objects:
+        events = json.dumps(batch.events, default=_as_read, skipkeys=True).encode()
     else:
-        events = msgspec.json.encode(batch.events, enc_hook=str)
+        events = msgspec.json.encode(batch.events)
     places = batch.places.astype("<i8").tobytes()
     return Logged(lane, len(batch), events, places, batch.where, batch.faults, batch.untyped)
 

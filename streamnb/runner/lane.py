@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from streamnb.encoding.events import fits_one_table
+from streamnb.features.values import fits_one_table
 from streamnb.kernels.shapes import Array
 from streamnb_connectors.batch import Batch, Position
 

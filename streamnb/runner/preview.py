@@ -5,9 +5,8 @@ from collections.abc import Iterator
 
 from streamnb.config import Settings, suggest
 from streamnb.engine.engine import Engine
+from streamnb.engine.schema import Schema
 from streamnb.errors import SettingsError
-from streamnb.schema.schema import Schema
-from streamnb.schema.settling import settle
 from streamnb_connectors.batch import Batch
 from streamnb_connectors.files import expand
 from streamnb_connectors.source import SAMPLE_ROWS, Source
@@ -23,7 +22,7 @@ def sampled(source: Source, schema: Schema) -> Iterator[tuple[Feed, list[Batch]]
     feed = Feed({EVENTS: source}, lambda batch, _: schema.times(batch, {}))
     with contextlib.closing(feed):
         feed.open({}, frozenset())
-        settle(schema, sample := feed.wait_for_sample(SAMPLE_ROWS))
+        schema.settle(sample := feed.wait_for_sample(SAMPLE_ROWS))
         yield feed, sample
 
 

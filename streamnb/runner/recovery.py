@@ -9,7 +9,8 @@ import numpy as np
 
 from streamnb.engine.engine import Engine, Part
 from streamnb.errors import SettingsError, StreamNBError
-from streamnb.estimators import kinds
+from streamnb.models import registry
+from streamnb.models.migration import upgraded_checkpoint
 from streamnb_connectors.batch import Position
 from streamnb_connectors.records import Records
 from streamnb_connectors.sinks import Journal
@@ -43,7 +44,8 @@ class Recovery:
         try:
             self.saved = self.state.read()
             if self.saved:
-                self._adopt_model(kinds.restore(*self.saved["model"]), self.saved["runner"][0])
+                self.saved = upgraded_checkpoint(self.saved)
+                self._adopt_model(registry.restore(*self.saved["model"]), self.saved["runner"][0])
         except BaseException:
             self.close()
             raise

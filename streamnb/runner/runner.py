@@ -12,7 +12,6 @@ from streamnb.engine.engine import Engine, Part
 from streamnb.engine.ledger import Ledger
 from streamnb.errors import SettingsError, StreamNBError
 from streamnb.limits import MAX_CELLS
-from streamnb.schema.settling import settle
 from streamnb_connectors.batch import Batch
 from streamnb_connectors.errors import Outage
 from streamnb_connectors.records import Records
@@ -40,7 +39,7 @@ class Runner:
         self.job, self.settings, self.sink = job, job.settings, job.sink
         self.stopping = stopping
         self.committing = threading.RLock()  # held until a batch is safe
-        self.scoring = threading.RLock()  # held only while the engine works
+        self.scoring = job.model.lock  # held only while the engine works
         self.recovery: Recovery | None = None
         self.outage: str | None = None
         self._failure: Exception | None = None
@@ -99,7 +98,7 @@ class Runner:
             self._stack.close()
 
     def _begin(self) -> None:
-        """Waits for the input to prove usable, so that a slip leaves no state and empties no file."""
+        """Waits for the input to prove usable, so that a mistake leaves no state and no empty file."""
         self._begun = True
         self._open_sink()
         self.checkpoint()
@@ -133,7 +132,7 @@ class Runner:
             if self.stopping.wait(RETRY_SECONDS):
                 return None
 
-    def run(self, progress: Callable[["Runner"], None] = lambda _: None) -> dict[str, Any]:
+    def run(self, progress: Callable[[Runner], None] = lambda _: None) -> dict[str, Any]:
         """Work until the sources end or `stopping` is set. Returns the summary."""
         progress(self)
         while not self.stopping.is_set() and (self.job.follows or not self.feed.has_ended()):
@@ -146,7 +145,8 @@ class Runner:
             if self.unsaved:
                 self.checkpoint()
             if not stopped:
-                self.engine.finish()  # after the checkpoint: if the source grows, they are still held
+                with self.scoring:
+                    self.engine.finish()  # after the checkpoint: if the source grows, they are still held
             self.watch.check_end(stopped)
             if self.sink and (self._sink_is_open or not stopped):
                 self._open_sink()
@@ -177,7 +177,7 @@ class Runner:
         sample = self.feed.sample(SAMPLE_ROWS)
         if sample:
             with self.committing, self.scoring:
-                settle(self.engine.schema, sample)
+                self.engine.schema.settle(sample)
                 self.watch.check_sample(sample)
                 self.job.sources[EVENTS].numeric = self.engine.schema.numeric
                 self._begin()
@@ -185,7 +185,7 @@ class Runner:
 
     def _next_batch_size(self) -> int:
         most = self.settings.source.batch_size or 32_768
-        width = max(len(self.engine.metrics.labels), len(self.engine.schema.types), 1)
+        width = max(len(self.engine.labels.values), len(self.engine.schema.first_columns), 1)
         return min(self._batch_size, most, max(MAX_CELLS // width, 64))
 
     def _adapt_batch_size(self, rows: int, seconds: float) -> None:
@@ -259,7 +259,8 @@ class Runner:
     def checkpoint(self) -> None:
         started = time.monotonic()
         if self.recovery:
-            self.recovery.checkpoint(self.engine)
+            with self.scoring:
+                self.recovery.checkpoint(self.engine)
         elif self.engine.join:
             self.engine.join.ledger.discard(self.engine.join.ended)
         if self.job.follows and self.unsaved and "save" in self.settings.model:

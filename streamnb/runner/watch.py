@@ -2,13 +2,13 @@
 
 import logging
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 from streamnb.engine.engine import Engine
-from streamnb.errors import SettingsError, StreamNBError
+from streamnb.errors import EventError, SettingsError, StreamNBError
+from streamnb.features import cells
 from streamnb.limits import MAX_CLASSES
-from streamnb.schema.settling import missing_label
 from streamnb_connectors.batch import Batch
 from streamnb_connectors.records import Records
 from streamnb_connectors.sinks import Journal
@@ -30,7 +30,7 @@ class Watch:
         self.on_batch: Callable[[Records, float], None] = lambda records, seconds: None
         self._first_error: str | None = None
         self._mentioned, self._mentioned_at = 0, 0.0
-        self._one_class_at = 100
+        self._one_class_at = self._quantity_at = 100
         self._spellings: dict[str, Any] = {}
         self._labels_seen = 0
         self._drifts = engine.metrics.drift_count
@@ -81,14 +81,22 @@ class Watch:
             return job.settings.columns.label is not None and not can_come_later
         return not can_come_later and not (job.follows and job.settings.columns.id)
 
-    def check_sample(self, sample: Sequence[Batch]) -> None:
+    def check_sample(self, sample: list[Batch]) -> None:
         schema = self.engine.schema
         if not schema.saw_label and self._needs_labels_now() and schema.first_columns:
             # Unlike a table, JSON events may bring the label later.
             if sample[0].has_all_columns or not (self.job.follows or self.job.settings.columns.id):
-                raise missing_label(schema)
+                raise schema.missing_label()
             if self.job.follows:
-                log.warning("So far %s", missing_label(schema))
+                log.warning("So far %s", schema.missing_label())
+        try:
+            self.job.model.check_columns(
+                [n for n in schema.first_columns if n not in schema.skipped]
+            )
+        except EventError as error:
+            if self._is_strict and not self.job.learns:
+                raise SettingsError(error) from None
+            log.warning("In the first events, %s", error)
         labels = schema.roles.given(sample, "label")
         if (
             self._is_strict
@@ -114,6 +122,11 @@ class Watch:
             self._one_class_at = 10 * self.engine.metrics.labelled
             self._warn_of_one_class()
         self._log_drifts()
+        if (
+            self.engine.metrics.labelled >= _ENOUGH_TO_JUDGE
+            or len(self.engine.labels.values) >= 1000
+        ):
+            self._warn_of_a_quantity()
         self._warn_of_lookalikes()
         self.on_batch(records, seconds)
 
@@ -126,12 +139,34 @@ class Watch:
 
     def _warn_of_lookalikes(self) -> None:
         """`a` and `A` may well be two classes, so they are kept apart, but not in silence."""
-        labels = self.engine.metrics.labels
+        labels = self.engine.labels.values
         for label in labels[self._labels_seen :]:
             first = self._spellings.setdefault(str(label).casefold().rstrip("."), label)
             if first != label:
                 log.warning("The labels %r and %r are taken as two classes.", first, label)
         self._labels_seen = len(labels)
+
+    def _warn_of_a_quantity(self) -> None:
+        """Numbered classes are seldom a thousand, and leave few gaps. Amounts have a long tail."""
+        labels = self.engine.labels.values
+        if len(labels) < self._quantity_at:
+            return
+        self._quantity_at = len(labels) * 5 // 4
+        numbers = [n for label in labels if type(n := cells.number(str(label), ".")) is float]
+        if len(numbers) == len(labels) and (
+            len(labels) >= 1000 or max(numbers) - min(numbers) > 1.25 * len(labels)
+        ):
+            self._quantity_at = 2 * MAX_CLASSES
+            log.warning(
+                "The label %r has %s different numbers, from %g to %g, so it looks like a quantity. "
+                "streamnb predicts classes: check --label, or put the numbers in a few ranges.",
+                *(
+                    self.engine.schema.roles["label"],
+                    f"{len(labels):,}",
+                    min(numbers),
+                    max(numbers),
+                ),
+            )
 
     def one_class_warning(self) -> str | None:
         if len(classes := self.job.model.classes) != 1:
@@ -172,6 +207,7 @@ class Watch:
             )
         self._check_mostly_good()
         if engine.position and not engine.schema.saw_label and self._needs_labels_now():
-            raise missing_label(engine.schema)
+            raise engine.schema.missing_label()
         if engine.metrics.labelled < 100:
             self._warn_of_one_class()
+        self._warn_of_a_quantity()

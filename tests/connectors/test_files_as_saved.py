@@ -70,6 +70,9 @@ FORMS = {
     "saved-index.csv": lambda: "".join(
         f"{n or ''},{line}\n" for n, line in enumerate(CSV.splitlines())
     ),
+    "row-names-from-r.csv": lambda: "".join(
+        f'"{n}",' * (n > 0) + f"{line}\n" for n, line in enumerate(CSV.splitlines())
+    ),
     "joined.csv": lambda: delimited(EVENTS[:7000]) + delimited(EVENTS[7000:]),
     **{
         f"missing-{n}.csv": lambda word=word: delimited(

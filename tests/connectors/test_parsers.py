@@ -10,8 +10,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from streamnb.features import cells
 from streamnb.kernels.decimals import split_decimals
-from streamnb.schema import cells
 from streamnb_connectors.errors import ConnectorError
 from streamnb_connectors.formats.base import Dialect
 from streamnb_connectors.formats.delimited import Delimited

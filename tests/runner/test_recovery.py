@@ -159,6 +159,15 @@ def test_a_killed_follower_of_every_format_carries_on(here, number):
     assert [record["id"] for record in read_records("out.jsonl")] == list(range(30))
 
 
+def test_a_default_job_of_format_2_carries_on_with_its_waiting_events(command, here):
+    """Never make this archive again. Twenty events wait by id, and --delay holds three labels."""
+    shutil.unpack_archive(Path(__file__).parents[1] / "saved/waiting-2.tar.xz")
+    append("in.jsonl", json_lines({"id": n, "t": 60, "label": "a"} for n in range(0, 60, 3)))
+    flags = ("--id", "id", "--time", "t", "--delay", 5, "--set", "model.trees=1", "--json")
+    summary = command("run", "in.jsonl", "--state", "state", "--out", "out.jsonl", *flags).json
+    assert (summary["rows"], summary["labelled"], summary["labels"]["waiting"]) == (60, 60, 0)
+
+
 def test_a_grown_input_goes_on_and_a_replaced_one_is_named(command, here, unbroken):
     (here / "in.jsonl").write_text(json_lines(labelled(20_000)[:12_000]))
     command(*RUN)

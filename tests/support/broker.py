@@ -17,6 +17,8 @@ VERSION = "4.4.0"
 USER, PASSWORD = "streamnb", "correct-horse"
 _POM = """<project><modelVersion>4.0.0</modelVersion>
 <groupId>local</groupId><artifactId>jars</artifactId><version>1</version>
+<prerequisites><maven>3.10</maven></prerequisites>
+<properties><maven.compiler.release>25</maven.compiler.release></properties>
 <dependencies><dependency>
 <groupId>{}</groupId><artifactId>{}</artifactId><version>{}</version>
 </dependency></dependencies></project>"""

@@ -12,7 +12,6 @@ from streamnb.config import load_settings
 from streamnb.engine.engine import Engine, Part
 from streamnb.engine.ledger import Ledger
 from streamnb.runner.journal import decode_entry
-from streamnb.schema.settling import settle
 from streamnb_connectors.formats.json import batch_of
 
 from .processes import Daemon, Process, append, json_lines, until
@@ -159,7 +158,7 @@ def _replay_journal(broker, name, topics):
             )
     settings = load_settings(None, ["labels.wait=40s"], {"id": "id", "time": "t"})
     engine, records = Engine(streamnb.Ensemble(), settings, Ledger(None), learns=True), []
-    settle(engine.schema, [batch_of(messages[f"events/{topics['events']}:0"][:200], range(200))])
+    engine.schema.settle([batch_of(messages[f"events/{topics['events']}:0"][:200], range(200))])
     for message in broker.read(f"{name}-journal"):
         if message.key == b"entry":
             entry, parts = decode_entry(message.value), []

@@ -26,7 +26,7 @@ def find_header(lines: list[str], dialect: Dialect) -> Header | None:
         for _, end, cells in rows[:20]:
             filled = [cell.strip().casefold() for cell in cells if cell.strip()]
             if len(filled) > 1 and label in filled:
-                return Header(delimiter, cells, end)
+                return Header(delimiter, _with_row_names(cells, end, rows), end)
     delimiter = max(tables, key=lambda candidate: _regularity(tables[candidate]))
     if not _regularity(tables[delimiter]):
         delimiter = delimiters[-1]
@@ -43,8 +43,18 @@ def find_header(lines: list[str], dialect: Dialect) -> Header | None:
         rows[0],
     )
     if dialect.header:
-        return Header(delimiter, cells, end)
+        return Header(delimiter, _with_row_names(cells, end, rows), end)
     return Header(delimiter, [str(number + 1) for number in range(width)], start)
+
+
+def _with_row_names(
+    cells: list[str], end: int, rows: list[tuple[int, int, list[str]]]
+) -> list[str]:
+    """R starts each row with its name, and gives that column no cell in the header."""
+    below = [row for start, _, row in rows if start >= end]
+    named = [row for row in below if len(row) == len(cells) + 1]
+    is_so = 2 * len(named) > len(below) and len({row[0] for row in named}) == len(named)
+    return ["", *cells] if is_so and any(row[-1].strip() for row in named) else cells
 
 
 def _rows(lines: list[str], delimiter: str) -> list[tuple[int, int, list[str]]]:

@@ -18,17 +18,15 @@ _TOO_DEEP = "nested far over the limit"
 _decode = msgspec.json.Decoder().decode
 
 
-def _checked(pairs: list[tuple[str, Any]]) -> Event:
-    for name, value in pairs:
-        if isinstance(value, float) and math.isinf(value):
-            raise OverflowError(f"column {name!r} is infinite")
-    return dict(pairs)
+def _number(text: str) -> float | str | None:
+    """What is not finite stays a word, since JSON cannot write it as a number."""
+    if math.isnan(value := float(text)):
+        return None
+    return value if math.isfinite(value) else "Infinity" if value > 0 else "-Infinity"
 
 
-# Python's own JSON writer puts NaN for a missing number, so people's files have it.
-_lenient = json.JSONDecoder(
-    object_pairs_hook=_checked, parse_constant=lambda word: None if word == "NaN" else math.inf
-)
+# Python's own JSON writer puts NaN and Infinity, so people's files have them.
+_lenient = json.JSONDecoder(parse_float=_number, parse_constant=_number)
 
 
 def as_event(value: Any) -> Event | str:
@@ -42,7 +40,7 @@ def decode(data: bytes) -> Any:
     """Any JSON value. The `ValueError` for other bytes never repeats a value from them."""
     try:
         return _decode(data)
-    except (ValueError, RecursionError, msgspec.DecodeError):
+    except ValueError, RecursionError, msgspec.DecodeError:
         pass
     try:
         value = _lenient.decode(data.decode("utf-8-sig"))
@@ -53,13 +51,11 @@ def decode(data: bytes) -> Any:
         raise ValueError(f"not JSON: {cause} at character {error.pos + 1}") from None
     except RecursionError:
         raise ValueError(_TOO_DEEP) from None
-    except OverflowError as error:
-        raise ValueError(error) from None
     except ValueError:
         raise ValueError("a number has too many digits") from None
     try:
         msgspec.json.encode(value)
-    except (UnicodeError, RecursionError):
+    except UnicodeError, RecursionError:
         raise ValueError("a string has half of a surrogate pair") from None
     return value
 

@@ -61,7 +61,7 @@ def _kinds(block: bytes, numeric: frozenset[str]) -> dict[str, Any]:
     for line in islice(io.BytesIO(block), _EVENTS_LOOKED_AT):
         try:
             event = msgspec.json.decode(line, type=dict[str, float | int | str | bool | None])
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             return {}
         for name, value in event.items():
             if value is not None:

@@ -1,1 +1,1 @@
-"""Kafka in and out. The protocol is written once, above a thin seam with a side for each client."""
+"""Kafka in and out. The protocol is written once, above `client`, which each library implements."""

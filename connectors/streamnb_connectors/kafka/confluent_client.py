@@ -1,4 +1,4 @@
-"""The seam on confluent-kafka."""
+"""`client`, on confluent-kafka."""
 
 import contextlib
 import logging
@@ -11,8 +11,8 @@ from confluent_kafka import KafkaError, KafkaException, Message, TopicPartition
 
 from streamnb_connectors.errors import Outage
 
+from .client import Fetched, Key, OffsetsGone, as_outage, refuse_if_lasting, within
 from .options import Address, KafkaSettings
-from .seam import Fetched, Key, OffsetsGone, as_outage, refuse_if_lasting, within
 
 _quiet = logging.Logger("librdkafka", logging.CRITICAL + 1)
 _SECONDS = 30  # for each step of a transaction

@@ -8,7 +8,7 @@ from streamnb_connectors.batch import Batch, Position
 from streamnb_connectors.formats.json import batch_of, decode_event
 from streamnb_connectors.formats.json_table import read_table
 
-from .seam import Fetched
+from .client import Fetched
 
 
 def lane_of(topic: str, partition: int) -> str:

@@ -1,4 +1,4 @@
-"""The seam on kafka-python."""
+"""`client`, on kafka-python."""
 
 import contextlib
 import logging
@@ -18,8 +18,8 @@ from kafka.errors import (
 )
 from kafka.net.compat import KafkaNetClient
 
+from .client import Fetched, Key, OffsetsGone, as_outage, refuse_if_lasting
 from .options import Address, KafkaSettings
-from .seam import Fetched, Key, OffsetsGone, as_outage, refuse_if_lasting
 
 _TIMEOUTS = (KafkaTimeoutError, RequestTimedOutError)
 

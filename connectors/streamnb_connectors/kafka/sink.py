@@ -6,9 +6,9 @@ from streamnb_connectors.errors import Outage
 from streamnb_connectors.records import Records
 from streamnb_connectors.sinks import Sink, Wrapper
 
+from .client import Producer, client, within
 from .cluster import Cluster
 from .options import Address, KafkaSettings
-from .seam import Producer, client, within
 
 _MOST_BYTES = 900_000  # in one message, under the broker's usual limit
 _HEADER_BYTES = 2000

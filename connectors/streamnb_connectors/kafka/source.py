@@ -14,10 +14,10 @@ from streamnb_connectors.batch import Batch, Position
 from streamnb_connectors.errors import ConnectorError, SourceSettingsError
 from streamnb_connectors.source import Source, Status
 
+from .client import Consumer, Fetched, OffsetsGone, client
 from .cluster import Cluster, Topic
 from .messages import as_batch, lane_of
 from .options import Address, KafkaSettings
-from .seam import Consumer, Fetched, OffsetsGone, client
 
 log = logging.getLogger("streamnb")
 

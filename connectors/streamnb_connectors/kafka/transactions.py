@@ -12,9 +12,9 @@ from streamnb_connectors.errors import ConnectorError, Outage, SourceSettingsErr
 from streamnb_connectors.records import Records
 from streamnb_connectors.sinks import Journal
 
+from .client import client, within
 from .cluster import Cluster
 from .options import Address, KafkaSettings
-from .seam import client, within
 from .sink import MOST_SECONDS, KafkaSink
 
 log = logging.getLogger("streamnb")

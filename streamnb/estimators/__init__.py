@@ -1,1 +1,0 @@
-"""The classes that users hold: River classifiers, with no maths of their own."""

@@ -1,0 +1,1 @@
+"""An ID3 tree on a sliding window."""

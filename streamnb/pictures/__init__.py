@@ -1,1 +1,0 @@
-"""Pictures of models and of experiments. They are drawn from plain data, such as `describe` gives."""

@@ -1,1 +1,0 @@
-"""What a source's columns mean: which is the label, and what type each feature has."""
