@@ -1,4 +1,4 @@
-# Each target makes its own virtual environment, and needs only Python 3.11+ and make.
+# Each target makes its own virtual environment, and needs only Python 3.15 and make.
 PYTHON ?= python3
 BIN = .venv/bin
 

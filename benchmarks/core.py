@@ -37,7 +37,7 @@ def whole_process(bench: Bench) -> Iterator[Row]:
     one, ten = (
         process(*STREAMNB, "run", folder / f"{n}.csv", "--model", "nb", repeat=3) for n in (1, 10)
     )
-    theirs = process(*peers.VOWPAL_WABBIT, folder / "10.vw", repeat=3)
+    theirs = process(*peers.vowpal_wabbit(), folder / "10.vw", repeat=3)
     yield versus(
         f"`run --model nb`, {10 * rows:,} rows",
         "Vowpal Wabbit",

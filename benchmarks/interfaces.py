@@ -130,7 +130,7 @@ def _vowpal(case: Case, bench: Bench) -> float:
     times = []
     for part in lines[:1], pl.concat([lines] * 10):  # long enough to stand out from its start-up
         part.write_csv(path, include_header=False)
-        times.append(process(*peers.VOWPAL_WABBIT, path, repeat=2).seconds)
+        times.append(process(*peers.vowpal_wabbit(), path, repeat=2).seconds)
     return (times[1] - times[0]) / (10 * len(table))
 
 

@@ -12,17 +12,18 @@ import platformdirs
 import polars as pl
 from river import compose, feature_extraction, forest, naive_bayes, preprocessing
 
-VOWPAL_WABBIT = (
-    sys.executable,
-    "-m",
-    "vowpalwabbit",
-    "--loss_function",
-    "logistic",
-    "--binary",
-    "--quiet",
-    "-d",
-)
+CACHE = platformdirs.user_cache_path("streamnb", ensure_exists=True)
 MOA_FOREST = "(meta.AdaptiveRandomForest -s 10 -j 1)"
+
+
+@functools.cache
+def vowpal_wabbit() -> tuple[Any, ...]:
+    """Its command, up to the file. It has no wheel for our Python, so it gets an older one."""
+    python = CACHE / "vowpal-wabbit/bin/python"
+    if not python.exists():
+        subprocess.run(["python3.14", "-m", "venv", python.parents[1]], check=True)
+    subprocess.run([python, "-m", "pip", "install", "--quiet", "vowpalwabbit"], check=True)
+    return python, "-m", "vowpalwabbit", "--loss_function", "logistic", "--binary", "--quiet", "-d"
 
 
 def vowpal_lines(table: pl.DataFrame) -> pl.DataFrame:
@@ -48,7 +49,7 @@ def write_arff(table: pl.DataFrame, path: Path) -> None:
 @functools.cache
 def moa_jar() -> Path:
     """MOA comes inside the capymoa wheel."""
-    folder = Path(platformdirs.user_cache_dir("streamnb", ensure_exists=True), "moa")
+    folder = CACHE / "moa"
     if not (folder / "moa.jar").exists():
         download = ["download", "--quiet", "--no-deps", "--dest", str(folder), "capymoa==0.15.1"]
         subprocess.run([sys.executable, "-m", "pip", *download], check=True)

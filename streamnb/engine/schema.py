@@ -102,7 +102,7 @@ class Schema:
 
     # A source's first rows.
 
-    def settle(self, sample: list[Batch]) -> None:
+    def settle(self, sample: list[Batch], learns: bool = True) -> None:
         """Settle the types from them, and check that the settings fit their columns."""
         roles, model, parts = self.roles, self.model, list(map(columns_in, sample))
         columns = self.first_columns = list(dict.fromkeys(name for part in parts for name in part))
@@ -130,7 +130,7 @@ class Schema:
         values = settling.settle_types(model.reader, parts, self.skipped, untyped, declared)
         if columns:
             self._check_names([*columns, *values], sample[0])
-        if sample and sample[0].has_all_columns:
+        if learns and sample and sample[0].has_all_columns:
             model.reader.layout = [name for name in columns if name not in self.skipped]
         source, stamps = self.settings.source, {roles.get("time", ""): roles.given(sample, "time")}
         settling.settle_spelling(model.reader, values, stamps, source.decimal, source.day_first)

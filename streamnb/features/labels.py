@@ -105,6 +105,8 @@ class Labels:
 
 
 def _factorise(column: Any) -> tuple[list[Any], Array]:
+    if getattr(column, "ndim", 1) == 2 or hasattr(column, "columns"):  # a table of one column
+        column = np.asarray(column).ravel()
     if library_of(column) == "polars" and column.dtype in (pl.String, pl.Enum) and can_use_polars():
         if column.dtype == pl.String:
             column = column.cast(pl.Enum(column.unique().drop_nulls()))
@@ -118,8 +120,6 @@ def _factorise(column: Any) -> tuple[list[Any], Array]:
         distinct = np.sort(np.unique_values(array))
         labels = [int(v) if is_whole and v == v else v for v in distinct.tolist()]
         return labels, np.searchsorted(distinct, array)
-    if getattr(column, "ndim", 1) == 2 or hasattr(column, "columns"):  # a table of one column
-        column = np.asarray(column).ravel()
     values = as_list(column)
     if not set(map(type, values)) <= _SIMPLE:
         values = [

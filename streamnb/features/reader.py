@@ -282,7 +282,7 @@ class Reader:
 
     def restore(self, header: Mapping[str, Any], classes: list[Any]) -> None:
         self.types, self.labels = {}, Labels(classes)
-        self.adopt(header["types"])
+        self.adopt(header["types"] | self.declared)
         self.layout, self.decimal, self.day_first = (
             header[name] for name in ("layout", "decimal", "day_first")
         )

@@ -43,7 +43,7 @@ def settle_types(
     names = {*categories, *(n for given in sample for n, c in given.items() if holds_categories(c))}
     for name, some in values.items():
         known = reader.known_name(name)
-        if known is None or (known != name and any(known in f and name in f for f in flats)):
+        if known is None or (known != name and any(_share_a_row(f, known, name) for f in flats)):
             kind = "category" if name in names else types.type_of(some, untyped)
             reader.adopt({name: kind} if kind else {})
     return values
@@ -82,6 +82,11 @@ def settle_spelling(
                     reader.features(name, kind, text)
             except EventError as error:
                 raise SettingsError(error) from None
+
+
+def _share_a_row(columns: Mapping[str, Any], one: str, other: str) -> bool:
+    first, second = (set(rows_with_values(columns.get(name, []))) for name in (one, other))
+    return bool(first & second)
 
 
 def _is_plain_numbers(column: Any) -> bool:

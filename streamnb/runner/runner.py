@@ -177,7 +177,7 @@ class Runner:
         sample = self.feed.sample(SAMPLE_ROWS)
         if sample:
             with self.committing, self.scoring:
-                self.engine.schema.settle(sample)
+                self.engine.schema.settle(sample, self.job.learns)
                 self.watch.check_sample(sample)
                 self.job.sources[EVENTS].numeric = self.engine.schema.numeric
                 self._begin()

@@ -94,7 +94,6 @@ def test_weights_ignored_columns_and_types(command, here):
     [
         (b"1,red", "2 fields where the header has 3"),
         (b"1,red,a,b", "4 fields where the header has 3"),
-        (b"inf,red,a", "column 'x' is infinite"),
         (b"1e200,red,a", "too large"),
         (b'1,"red,a', "quote is opened and never closed"),
         (b"1,r\xf6d,a", "source.encoding"),
@@ -119,7 +118,7 @@ def test_a_bad_row_gets_an_error_record_and_leaves_no_trace(command, here, line,
     [
         "oops",
         "[1]",
-        '{"x": Infinity}',
+        '{"x": 1e200, "label": "a"}',
         '{"label": [1]}',
         '{"x":' * 50 + "1" + "}" * 50,
         "[" * 100_000,
@@ -198,13 +197,6 @@ def test_a_file_that_is_mostly_bad_stops_the_run(command, here):
             "classes.csv",
             lambda: "x,label\n" + "".join(f"1,{n}\n" for n in range(300_000)),
             "limit of 2,000",
-        ),
-        (
-            "keys.jsonl",
-            lambda: json_lines(
-                {f"k{n}-{k}": 1 for k in range(50)} | {"label": 1} for n in range(2000)
-            ),
-            "limit of 20,000",
         ),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

@@ -84,7 +84,8 @@ def test_whatever_csv_writes_is_read_back(rows, step, quoting):
     st.integers(1, 20),
 )
 def test_broken_csv_is_read_the_same_in_any_pieces(body, step):
-    assert read(b"p,q,label\n" + body, "a.csv", step) == read(b"p,q,label\n" + body, "a.csv")
+    text = b"p,q,label\n1,2,3\n" + body
+    assert read(text, "a.csv", step) == read(text, "a.csv")
 
 
 HEADS = {

@@ -24,18 +24,20 @@ from pytest import approx
 import streamnb
 from streamnb import EventError, NaiveBayes
 from streamnb.features.reader import Reader
-from streamnb.features.values import flatten
+from streamnb.features.values import flatten, text_of
 from tests.support.processes import Daemon, json_lines
 from tests.support.streams import trained
 
 BASE = [({"x": x}, y) for y, xs in {"a": (1, 2, 3), "b": (7, 8, 9)}.items() for x in xs]
 TYPES = {"amount": "number", "zip": "category", "land": "code", "note": "text", "at": "time"}
 ODD = {
-    "amount": [1, 2.5, -3e5, "3.5", " 7 ", "$3.50", "(4)", "12%", "1,200.50", "Infinity", -math.inf, "oops", "-", True],
+    "amount": [1, 2.5, -3e5, "3.5", " 7 ", "$3.50", "(4)", "12%", "1,200.50", "Infinity",
+               -math.inf, "oops", "-", True],
     "zip": ["01234", 1234, 1234.0, " 1234", "caf\u00e9", "cafe\u0301", True, "TRUE", "NA", "?", 2.5],
     "land": ["NA", "SE", "se", "N/A"],
     "note": ["Free gift", "call me 今天", "NULL", 7],
-    "at": ["2026-03-01T09:30:00Z", "2026-03-02 23:59", "2026-02-30T01:00", "2026-03-04", "soon", "13/03/2026 07:00"],
+    "at": ["2026-03-01T09:30:00Z", "2026-03-02 23:59", "2026-02-30T01:00", "2026-03-04", "soon",
+           "13/03/2026 07:00"],
 }  # fmt: skip
 LABELS = [1, "1", 1.0, "1.0", True, 0, "0", "x", " x "]
 
@@ -57,7 +59,7 @@ def write_csv(path, events):
     with open(path, "w") as file:
         writer = csv.DictWriter(file, [*TYPES, "label"])
         writer.writeheader()
-        writer.writerows({name.lower(): value for name, value in e.items()} for e in events)
+        writer.writerows({name.lower(): text_of(v) for name, v in e.items()} for e in events)
 
 
 def as_rows(scores):
@@ -127,7 +129,8 @@ cells = st.one_of(
     st.text("0123456789.,-+eE ", max_size=8),
     st.sampled_from([value for values in ODD.values() for value in values if type(value) is str]),
     st.from_regex(
-        r"(19|20)[0-9]{2}-[01][0-9]-[0-3][0-9][T ][0-2][0-9]:[0-6][0-9](:[0-6][0-9](\.[0-9]{0,8})?)?(Z|[+-][0-2][0-9]:[0-5]0)?",
+        r"(19|20)[0-9]{2}-[01][0-9]-[0-3][0-9][T ][0-2][0-9]:[0-6][0-9]"
+        r"(:[0-6][0-9](\.[0-9]{0,8})?)?(Z|[+-][0-2][0-9]:[0-5]0)?",
         fullmatch=True,
     ),
 )  # fmt: skip

@@ -121,7 +121,7 @@ def test_a_refused_row_leaves_no_trace(kind, x, weight, cause, label):
     before = pickle.dumps(model)
     with pytest.raises(EventError, match=cause):
         model.learn_one(x, label, w=weight)
-    with pytest.raises(EventError, match="row 1: column 'x' is 1e.200"):
+    with pytest.raises(EventError, match=r"row 1: column 'x' is 1e\+200"):
         model.learn_many(pl.DataFrame({"x": [1.0, 1e200], "new": ["u", "v"]}), ["new", "a"])
     assert pickle.dumps(model) == before
 

@@ -54,6 +54,7 @@ def _with_row_names(
     below = [row for start, _, row in rows if start >= end]
     named = [row for row in below if len(row) == len(cells) + 1]
     is_so = 2 * len(named) > len(below) and len({row[0] for row in named}) == len(named)
+    is_so = is_so and named[0] is below[0] and all(row[0].strip() for row in named)
     return ["", *cells] if is_so and any(row[-1].strip() for row in named) else cells
 
 
