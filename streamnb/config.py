@@ -149,6 +149,7 @@ FLAGS = {
     "key": "model.key",
     "categorical": "model.categorical",
     "text": "model.text",
+    "history": "model.history",
     "labels": "labels.source",
     "delay": "labels.delay",
     "out": "output.path",
@@ -169,6 +170,14 @@ def seconds_in(setting: str, duration: str) -> float:
             f"{setting} must be a duration such as 90s, 15m, 6h or 2d, not {duration!r}"
         )
     return float(match[1]) * _UNITS[match[2]]
+
+
+def delay_in_ticks(delay: int | str, has_time: bool) -> float:
+    """A delay in rows, or a duration in seconds."""
+    ticks = seconds_in("--delay", delay) if isinstance(delay, str) else delay
+    if ticks < 0 or (isinstance(delay, str) and not has_time):
+        raise SettingsError("--delay takes a number of rows or, with --time, a duration such as 2d")
+    return ticks
 
 
 def load_settings(
@@ -256,13 +265,13 @@ def _all_keys(kind: Any, place: str) -> list[str]:
     ]
 
 
-COLUMN_LISTS = ("categorical", "text")  # the model's parameters that take columns
+COLUMN_LISTS = ("categorical", "text", "history")  # the model's parameters that take columns
 
 
 def split_names(given: Any, columns: Container[str] = ()) -> list[str]:
     """Names with commas between them, one by one. One of `columns` keeps its own commas."""
     names = []
-    for text in given if isinstance(given, list | tuple) else [given]:
+    for text in given if isinstance(given, list | tuple) else [given or "none"]:
         parts = str(text).split(",")
         while parts:
             runs = (",".join(parts[:n]).strip() for n in range(len(parts), 1, -1))

@@ -7,7 +7,7 @@ import io
 import math
 import os
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -121,8 +121,22 @@ def short(name: Any, width: int = 24) -> str:
     return f"{set_cell_size(text, width - 1 - half)}…{set_cell_size(text[::-1], half)[::-1]}"
 
 
+def distinct_short(names: Iterable[Any], width: int) -> list[str]:
+    """Shortened names, numbered where two would otherwise look the same."""
+    cut = [short(name, width) for name in names]
+    return [
+        f"{name} #{cut[:at].count(name) + 1}" if cut.count(name) > 1 else name
+        for at, name in enumerate(cut)
+    ]
+
+
 def bars(
-    axes: Any, values: Mapping[str, float], title: str, form: str = "{:.2f}", most: int = 20
+    axes: Any,
+    values: Mapping[str, float],
+    title: str,
+    form: str = "{:.2f}",
+    most: int = 20,
+    width: int = 40,
 ) -> None:
     """Named bars, top to bottom in the order given."""
     shown = list(values.items())[:most]
@@ -130,7 +144,7 @@ def bars(
         range(len(shown)), [v for _, v in shown], color=[COLOURS[v < 0] for _, v in shown]
     )
     axes.bar_label(drawn, [form.format(value) for _, value in shown], padding=3)
-    axes.set_yticks(range(len(shown)), [short(name, 32) for name, _ in shown])
+    axes.set_yticks(range(len(shown)), distinct_short([name for name, _ in shown], width))
     axes.set_title(
         title + (f" (the first {most} of {len(values):,})" if len(values) > most else "")
     )
@@ -151,7 +165,7 @@ def heat(axes: Any, shares: Any, rows: list[str], columns: list[str], texts: Any
         places = [at + 0.5 for at in range(0, len(names), step)]
         set_ticks(
             places,
-            [short(name, 20) for name in names[::step]],
+            distinct_short(names[::step], 20),
             fontsize=9 if len(names) < 15 else 6.5,
         )
     if sum(min(len(name), 16) + 2 for name in columns) > 36:
@@ -180,8 +194,14 @@ def draw_evidence(figure: Figure, explanation: Mapping[str, Any]) -> None:
     for name in explanation.keys() & {"before", "likelihoods"}:
         parts[name] = {label: math.log(max(p, 1e-300)) for label, p in explanation[name].items()}
     odds = {name: logs[best] - logs[second] for name, logs in parts.items()}
-    figure.set_size_inches(11, 1.2 + 0.26 * max(min(len(odds), 20), min(len(ranked), 8)))
+    figure.set_size_inches(13, 1.2 + 0.26 * max(min(len(odds), 20), min(len(ranked), 8)))
     left, right = figure.subplots(1, 2, width_ratios=[1, 2])
     bars(left, ranked, "Probability", "{:.1%}", most=8)
     title = f"Log odds for {short(best, 16)} against {short(second, 16)}"
-    bars(right, dict(sorted(odds.items(), key=lambda pair: -abs(pair[1]))), title, "{:+.2f}")
+    bars(
+        right,
+        dict(sorted(odds.items(), key=lambda pair: -abs(pair[1]))),
+        title,
+        "{:+.2f}",
+        width=80,
+    )

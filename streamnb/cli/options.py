@@ -31,7 +31,7 @@ def _all(*options: Decorator) -> Decorator:
 reading = _all(
     _option("--label", "COLUMN", "The column to predict, or first or last. [default: label]"),
     _option("--id", "COLUMN", "Identifies the event. Never a feature."),
-    _option("--time", "COLUMN", "When the event happened. Never a feature."),
+    _option("--time", "COLUMN", "When the event happened."),
     _option("--weight", "COLUMN", "How many rows each row counts as."),
     _option("--ignore", "COLUMNS", "Leave these columns out.", multiple=True),
     click.option("--no-header", is_flag=True, help="The first row is data; columns are 1, 2, 3..."),
@@ -56,6 +56,12 @@ learning = _all(
     _option("--model", "nb|id3|ensemble|belief", "The kind of model. [default: ensemble]"),
     _option("--key", "COLUMN", "One belief, or one naive Bayes model, per value of this column."),
     typing,
+    _option(
+        "--history",
+        "COLUMNS",
+        "The ids that get a history, or none. [default: chosen by evidence]",
+        multiple=True,
+    ),
     _option("--labels", "SOURCE", "A second source, of late labels. Needs --id."),
     _option("--delay", "N|2d", "Learn each label N rows late or, with --time, a duration late."),
     _option("--load", "MODEL", "Start from a saved model."),

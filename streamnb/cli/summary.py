@@ -53,6 +53,10 @@ def column_lines(types: Mapping[str, str]) -> Iterator[str]:
 
 
 def _notes(summary: Mapping[str, Any]) -> Iterator[str]:
+    if summary.get("history"):
+        yield f"Ids with a history: {listed(summary['history'])}"
+    if summary.get("ids_dropped"):
+        yield f"Quiet ids whose history was dropped (model.max_megabytes): {summary['ids_dropped']:,}"
     if words := summary["words_in_numeric_columns"]:
         where = [f"{count:,} in {name}" for name, count in words.items()]
         yield f"Words in numeric columns, taken as categories: {listed(where)}"

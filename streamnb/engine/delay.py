@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamnb.features.rows import Rows, concatenate
-from streamnb.kernels.loop import LEARN, SCORE
 from streamnb.kernels.shapes import Array
+from streamnb.kernels.work import SCORE
+from streamnb.models.steps import put_in_learning, take_out_learning
 
 from .plan import Plan
 
@@ -32,18 +33,18 @@ class Delay:
 
     def rearrange(self, plan: Plan, ticks: Array) -> None:
         """Move each row's learning to just before the first row that is scored a delay later."""
-        steps = plan.steps
-        scoring = np.flatnonzero(steps["action"] & SCORE)
-        own = np.flatnonzero(steps["action"] == SCORE | LEARN)
-        later, due = steps[own], ticks[steps["row"][own]] + self.ticks
-        later["action"], steps["action"][own] = LEARN, SCORE
-        moments = ticks[steps["row"][scoring]]
-        now = moments[-1] if len(moments) else -np.inf
+        scoring = plan.steps["row"][plan.steps["action"] & SCORE > 0]
+        now = ticks[scoring[-1]] if len(scoring) else -np.inf
+        later, due = take_out_learning(plan.steps, ticks, self.ticks)
         ready = int(np.searchsorted(due, now, "right"))
         self._to_hold = later[ready:], due[ready:]
         earlier, earlier_due = self.release(plan, now)
-        before = scoring[np.searchsorted(moments, np.concatenate([earlier_due, due[:ready]]))]
-        plan.steps = np.insert(steps, before, np.concatenate([earlier, later[:ready]]))
+        plan.steps = put_in_learning(
+            plan.steps,
+            ticks,
+            np.concatenate([earlier, later[:ready]]),
+            np.r_[earlier_due, due[:ready]],
+        )
 
     def release(self, plan: Plan, now: float) -> tuple[Array, Array]:
         """Attach the held rows that are due by `now`. Returns their steps, and when each is due."""
@@ -77,10 +78,14 @@ class Delay:
             "spans": rows.spans,
             "text": np.frombuffer(rows.text, np.uint8),
         }
+        arrays |= {f"notes.{name}": array for name, array in rows.notes.items()}
         return {"number_names": rows.number_names, "string_names": rows.string_names}, arrays
 
     def restore(self, header: Mapping[str, Any], arrays: Mapping[str, Array]) -> None:
         if header:
             numbers, spans, text = arrays["numbers"], arrays["spans"], arrays["text"].tobytes()
-            rows = Rows(header["number_names"], numbers, header["string_names"], spans, text)
+            notes = {
+                n.removeprefix("notes."): a for n, a in arrays.items() if n.startswith("notes.")
+            }
+            rows = Rows(header["number_names"], numbers, header["string_names"], spans, text, notes)
             self._queue.append(_Held(rows, arrays["steps"], arrays["guesses"], arrays["due"]))

@@ -6,16 +6,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamnb.config import Settings, seconds_in
-from streamnb.errors import SettingsError
+from streamnb.config import Settings, delay_in_ticks, seconds_in
 from streamnb.features.labels import Labels
 from streamnb.features.tables import as_list
 from streamnb.kernels.judge import note_guesses
-from streamnb.kernels.loop import LEARN, SCORE, STEP
 from streamnb.kernels.shapes import Array
+from streamnb.kernels.work import LEARN, OBSERVE, RETRACT, SCORE, STEP
 from streamnb.metrics import Metrics
 from streamnb.models.model import Model
-from streamnb.models.steps import make_steps
+from streamnb.models.steps import copy_of, make_steps
 from streamnb.storage import Sections
 from streamnb_connectors.batch import Batch
 from streamnb_connectors.records import Records
@@ -26,6 +25,7 @@ from .join import Join
 from .ledger import Ledger
 from .messages import Messages, no_messages
 from .plan import Plan, new_plan
+from .refit import Refit
 from .refusals import describe_refusals
 from .schema import Schema
 from .scorer import Scorer
@@ -56,13 +56,9 @@ class Engine:
         self.predicted: Counter[str] = Counter()
         labels = settings.labels
         self._delays_by_time = isinstance(labels.delay, str)
-        ticks = (
-            seconds_in("--delay", labels.delay) if isinstance(labels.delay, str) else labels.delay
-        )
-        if ticks < 0 or (self._delays_by_time and settings.columns.time is None):
-            raise SettingsError(
-                "--delay takes a number of rows or, with --time, a duration such as 2d"
-            )
+        ticks = delay_in_ticks(labels.delay, settings.columns.time is not None)
+        is_new = learns and model.forgets and not model.classes
+        self.refit = Refit() if is_new and "save" in settings.model else None
         self.delay = Delay(ticks) if ticks else None
         wait = max(seconds_in("labels.wait", labels.wait), 1e-3)
         self.join = None if ledger is None else Join(ledger, wait, self._assumed())
@@ -91,7 +87,7 @@ class Engine:
         learned = (messages.labels >= 0) | (join is not None) | self.model.learns_unlabelled
         unfit = self.model.refusals(messages.rows, learned & self.learns, messages.weights)
         is_event = None
-        if join and join.is_needed(messages, bare := are_bare(messages.rows, self.model.key)):
+        if join and join.is_needed(messages, bare := are_bare(messages.rows, self.model)):
             number_labels(messages, self.labels)  # a label's other fields are no matter
             ends_waits = self.intake.has_event_times or not is_late
             scored, is_event = self._join(join, messages, bare, unfit, ends_waits)
@@ -115,6 +111,8 @@ class Engine:
         if self.delay is not None:
             plan = new_plan(no_messages().rows, np.zeros(0, STEP))
             plan.steps, _ = self.delay.release(plan, np.inf)
+            if self.refit:
+                self.refit.note(plan.rows, self._for_model(plan.steps))
             self.model.run_steps(plan.rows, self._for_model(plan.steps), 0)
             self.metrics.update(plan.steps, plan.guesses)
 
@@ -159,6 +157,8 @@ class Engine:
         if self.delay is not None:
             self.delay.rearrange(plan, messages.times[here] if self._delays_by_time else positions)
         steps = self._for_model(plan.steps)
+        if self.refit:
+            self.refit.note(plan.rows, steps)
         probabilities = self.model.run_steps(plan.rows, steps, count)
         messages.errors |= {
             start + row: cause for row, cause in self.model.failures(steps, probabilities).items()
@@ -178,11 +178,15 @@ class Engine:
             steps = np.asarray(steps[steps["action"] & SCORE > 0])
             steps["action"] = SCORE | LEARN * self.learns
             return steps
-        steps = np.array(steps.view(np.int64)).view(STEP)  # far quicker than copying field by field
+        steps = copy_of(steps)
+        actions = steps["action"]
         if not self.learns:
-            steps["action"] &= SCORE
+            actions &= SCORE
         elif not steps["weight"].all():
-            steps["action"][steps["weight"] == 0] &= SCORE
+            actions[steps["weight"] == 0] &= SCORE | RETRACT
+        # A replica sees only its share of the stream, which would make every id seem quiet.
+        if self.model.observes and not self.settings.model.get("score_only"):
+            actions |= (actions & SCORE) * (OBSERVE // SCORE)
         return steps
 
     def _records(
@@ -214,7 +218,7 @@ class Engine:
 
     def summary(self) -> dict[str, Any]:
         summary = {"model": self.model.kind, "rows": self.position, "rejected": self.rejected}
-        summary |= self.metrics.summary() | self.model.losses()
+        summary |= self.metrics.summary() | self.model.losses() | self.model.choices()
         summary["column_types"] = dict(self.schema.types)
         summary["words_in_numeric_columns"] = dict(self.schema.words_in_numbers)
         if self.join is not None:

@@ -10,6 +10,7 @@ from streamnb.features.labels import TOO_MANY, Labels
 from streamnb.features.rows import Rows
 from streamnb.kernels.shapes import Array
 from streamnb.limits import MAX_CLASSES
+from streamnb.models.model import Model
 
 _DAY = 86_400.0  # more than any time zone is ahead
 _TEN_YEARS = 3650 * _DAY
@@ -69,11 +70,16 @@ def number_labels(messages: Messages, labels: Labels) -> None:
         messages.errors |= dict.fromkeys(refused.tolist(), TOO_MANY)
 
 
-def are_bare(rows: Rows, key: str | None) -> Array:
-    """Which rows have no features."""
-    strings = [at for at, name in enumerate(rows.string_names) if name != key]
-    bare = np.asarray(np.isnan(rows.numbers[:, :1]).all(axis=1))
-    suspects = np.flatnonzero(bare)
-    no_strings = ~rows.take(suspects).has_strings(strings).any(axis=1)
-    bare[suspects] = np.isnan(rows.numbers[suspects]).all(axis=1) & no_strings
+def are_bare(rows: Rows, model: Model) -> Array:
+    """Which rows have no features, apart from their key and the parts of their time."""
+    time = model.reader.time and model.reader.known_name(model.reader.time)
+    passed_over = (model.key, f"{time}.hour", f"{time}.weekday")
+    numbers, strings = (
+        [at for at, name in enumerate(names) if name not in passed_over]
+        for names in (rows.number_names, rows.string_names)
+    )
+    bare = np.asarray(np.isnan(rows.numbers[:, numbers[:1]]).all(axis=1))
+    suspects = rows.take(np.flatnonzero(bare))
+    no_numbers = np.isnan(suspects.numbers[:, numbers]).all(axis=1)
+    bare[bare] = no_numbers & ~suspects.has_strings(strings).any(axis=1)
     return bare

@@ -17,8 +17,8 @@ from streamnb.features.rows import Rows
 from streamnb.features.tables import as_list
 from streamnb.features.values import Flat, is_missing, text_of
 from streamnb.kernels.judge import GUESS
-from streamnb.kernels.loop import LEARN, SCORE, STEP
 from streamnb.kernels.shapes import Array
+from streamnb.kernels.work import LEARN, SCORE, STEP
 
 from .ledger import EARLY_LABEL, JOINED, WAITING, Ledger, WaitingEntry
 from .messages import Column, Messages

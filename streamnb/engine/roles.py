@@ -1,4 +1,4 @@
-"""The columns that are not features: the label, the id, the time, the weight and those ignored."""
+"""The columns that are not features: the label, the id, the time and the weight."""
 
 from collections.abc import Collection, Mapping
 from typing import Any
@@ -116,7 +116,8 @@ class NotFeatures:
     """The names that the reader is to skip. It answers `in`."""
 
     def __init__(self, roles: Roles, ignored: list[str], key: str | None) -> None:
-        self._names = frozenset(map(folded, [*roles.values(), *ignored])) - {key and folded(key)}
+        names = [name for role, name in roles.items() if role != "time"] + ignored
+        self._names = frozenset(map(folded, names)) - {key and folded(key)}
         self._inside = tuple(f"{name}." for name in ignored)
 
     def __contains__(self, name: Any) -> bool:

@@ -38,6 +38,7 @@ class Schema:
         """Apply the settings to the reader, and work out what follows from the roles and types."""
         reader, source = self.model.reader, self.settings.source
         reader.adopt(self.settings.columns.types | reader.declared)
+        reader.time = self.roles.get("time", reader.time)
         reader.decimal = source.decimal or reader.decimal
         reader.day_first = reader.day_first if source.day_first is None else source.day_first
         reader.labels.na_is_a_class = self.types.get(self.roles["label"]) == "code"
@@ -45,6 +46,7 @@ class Schema:
         self.skipped = NotFeatures(self.roles, self.ignored, self.model.key)
         self.left_out = {name for name in self.types if name in self.skipped}
         numbers = {name for name, kind in self.types.items() if kind == "number"} - self.left_out
+        numbers.discard(reader.time or "")
         # A source may parse these straight to floats.
         self.numeric = frozenset(numbers if self.settled and reader.decimal != "," else ())
 
@@ -90,7 +92,16 @@ class Schema:
             return scalars(column, name, errors)
 
         weights = weights_in(find_column(columns, roles.get("weight")), reader.decimal)
-        times = self.times(batch, errors, columns)
+        times = reading.rows.notes.get("times")
+        if (
+            times is None
+            or only_labels
+            or roles.get("time", "") in self.skipped
+            or "time" not in roles
+        ):
+            times = self.times(batch, errors, columns)
+        if "time" in roles:
+            reading.rows.notes["times"] = times
         ids, keys, origin = (
             identifiers(roles.get("id")),
             identifiers(self.model.key),
@@ -111,7 +122,9 @@ class Schema:
             roles["label"] = columns[ends[roles["label"]]]
         given = self.settings.model
         lists = {
-            name: split_names(given[name], columns) for name in COLUMN_LISTS if given.get(name)
+            name: split_names(given[name], columns)
+            for name in COLUMN_LISTS
+            if getattr(model, name, None) and name in given
         }
         if "load" not in given and any(getattr(model, name) != lists[name] for name in lists):
             # One of the names has a comma of its own.

@@ -8,8 +8,8 @@ from streamnb.errors import EventError
 from streamnb.features.labels import class_name
 from streamnb.features.tables import as_list
 from streamnb.features.values import text_of
-from streamnb.kernels.loop import SCORE
 from streamnb.kernels.shapes import Array
+from streamnb.kernels.work import SCORE
 from streamnb.models.model import as_json
 from streamnb.models.steps import make_steps
 from streamnb_connectors.batch import Batch, numbered

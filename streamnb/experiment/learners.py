@@ -16,8 +16,8 @@ from streamnb.engine.delay import Delay
 from streamnb.engine.plan import Plan, new_plan
 from streamnb.errors import SettingsError
 from streamnb.features.labels import Labels
-from streamnb.kernels.loop import LEARN, SCORE
 from streamnb.kernels.shapes import Array
+from streamnb.kernels.work import LEARN, SCORE
 from streamnb.metrics import Metrics
 from streamnb.models import registry
 from streamnb.models.steps import make_steps

@@ -6,8 +6,8 @@ import numpy as np
 
 from streamnb.features.labels import Labels
 from streamnb.kernels.judge import GUESS, LEAST_PROBABILITY
-from streamnb.kernels.loop import LEARN
 from streamnb.kernels.shapes import Array
+from streamnb.kernels.work import LEARN
 from streamnb.metrics import Metrics
 from streamnb.models.steps import make_steps
 

@@ -46,6 +46,7 @@ class Reader:
         self.decimal: str | None = None
         self.day_first: bool | None = None
         self.layout: list[str] = []  # the columns of the last table that was learned, in order
+        self.time: str | None = None  # the column that says when each event happened
         self._by_folded_name: dict[str, str] = {}
         self.adopt(declared)
 
@@ -60,6 +61,18 @@ class Reader:
 
     def known_name(self, name: str) -> str | None:
         return name if name in self.types else self._by_folded_name.get(folded(name))
+
+    def is_only_a_clock(self, name: str, kind: str | None) -> bool:
+        """The time column gives an hour and a weekday if it holds dates, and else no feature."""
+        return self.time is not None and kind != "time" and folded(name) == folded(self.time)
+
+    def time_of(self, event: Any) -> float:
+        flat = flatten(event, self.types)
+        name = next((name for name in flat if self.is_only_a_clock(name, None)), "")
+        try:
+            return cells.epoch_seconds(flat.get(name), self.day_first)
+        except (ValueError, OverflowError, TypeError) as error:
+            raise EventError(f"column {name!r}: {error}") from None
 
     def by_position(self, columns: dict[str, Any]) -> dict[str, Any]:
         """An array's columns, under the names that the model has learned in those places."""
@@ -113,7 +126,9 @@ class Reader:
         flat, features, all_known = flatten(event, self.types), dict[str, Any](), True
         for name, value in flat.items():
             known = self.known_name(name)
-            if known is None or (known != name and known in flat):
+            if self.is_only_a_clock(name, self.types.get(known or name)):
+                all_known &= type(value) in (int, float)
+            elif known is None or (known != name and known in flat):
                 all_known = False
             else:
                 features |= self.features(known, self.types[known], value)
@@ -138,11 +153,14 @@ class Reader:
         flat = self.flat_columns(columns, skipped, reading.errors)
         if not flat.keys() <= self.types.keys():
             self._match_names(flat, deciding)
+        times = np.full(length if self.time else 0, np.nan)
         for name, column in flat.items():
-            if not (kind := self.types.get(name)):
-                given = columns.get(name)
-                if not (kind := _first_type(column, given, untyped, deciding)):
-                    continue
+            kind = self.types.get(name) or _first_type(column, columns.get(name), untyped, deciding)
+            if self.is_only_a_clock(name, None):
+                times = np.fmax(times, self.times(name, columns.get(name, column), reading.errors))
+            if not kind or self.is_only_a_clock(name, kind):
+                continue
+            if name not in self.types:
                 reading.new_types[name] = kind
             read = shortcuts.read(name, kind, column, length, self.decimal)
             if len(read.left):
@@ -157,6 +175,8 @@ class Reader:
                 read = shortcuts.Read(numbers, strings, left)
                 self._read_the_rest(name, "number", numbers[name][left].tolist(), read, length, {})
             reading.rows = Rows.of(numbers, strings, length)
+        if self.time:
+            reading.rows.notes["times"] = times
         for name, column in strings.items():
             if self.types.get(name, reading.new_types.get(name)) == "number":
                 reading.words_in_numbers[name] = int(np.count_nonzero(np.diff(column.spans)))
@@ -277,12 +297,13 @@ class Reader:
     # Saving.
 
     def export(self) -> dict[str, Any]:
-        kept = {"types": dict(self.types), "layout": self.layout}
+        kept = {"types": dict(self.types), "layout": self.layout, "time": self.time}
         return kept | {"decimal": self.decimal, "day_first": self.day_first}
 
     def restore(self, header: Mapping[str, Any], classes: list[Any]) -> None:
         self.types, self.labels = {}, Labels(classes)
         self.adopt(header["types"] | self.declared)
+        self.time = header.get("time")
         self.layout, self.decimal, self.day_first = (
             header[name] for name in ("layout", "decimal", "day_first")
         )

@@ -1,7 +1,7 @@
 """Events after they have been read: the form that the kernels take."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import accumulate
 from typing import Any, NamedTuple, Self
 
@@ -43,6 +43,8 @@ class Rows:
     string_names: list[str]
     spans: Array  # [row, column, start and end] in `text`; an empty span is missing
     text: bytes
+    # Further arrays with a row for each event: its `times`, and what the model noted on scoring it.
+    notes: dict[str, Array] = field(default_factory=dict)
 
     @classmethod
     def of(cls, numbers: Mapping[str, Any], strings: Mapping[str, Strings], length: int) -> Self:
@@ -64,7 +66,17 @@ class Rows:
         return len(self.numbers)
 
     def take(self, which: Array | slice) -> Rows:
-        return replace(self, numbers=self.numbers[which], spans=self.spans[which])
+        notes = {name: array[which] for name, array in self.notes.items()}
+        return replace(self, numbers=self.numbers[which], spans=self.spans[which], notes=notes)
+
+    def widen_notes(self, name: str, shape: tuple[int, ...], dtype: Any) -> Array:
+        """The notes of this name, padded with zeros to at least this shape for each row."""
+        old = self.notes.get(name)
+        if old is None or old.shape[1:] < shape:
+            self.notes[name] = np.zeros((len(self), *shape), dtype)
+            if old is not None:
+                self.notes[name][:, : old.shape[1]] = old
+        return self.notes[name]
 
     def strings(self, name: str) -> list[str]:
         """One string column's values, with "" for missing."""
@@ -140,7 +152,12 @@ def concatenate(parts: Sequence[Rows]) -> Rows:
         numbers[here, [number_at[name] for name in part.number_names]] = part.numbers
         spans[here, [string_at[name] for name in part.string_names]] = part.spans + offset
         row, offset = here.stop, offset + len(part.text)
-    return Rows(list(number_at), numbers, list(string_at), spans, b"".join(p.text for p in parts))
+    rows = Rows(list(number_at), numbers, list(string_at), spans, b"".join(p.text for p in parts))
+    for part, end in zip(parts, accumulate(map(len, parts)), strict=True):
+        for name, array in part.notes.items():
+            whole = rows.widen_notes(name, array.shape[1:], array.dtype)
+            whole[(slice(end - len(part), end), *map(slice, array.shape[1:]))] = array
+    return rows
 
 
 def _places(lists: list[list[str]]) -> dict[str, int]:

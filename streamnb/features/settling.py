@@ -45,7 +45,7 @@ def settle_types(
         known = reader.known_name(name)
         if known is None or (known != name and any(_share_a_row(f, known, name) for f in flats)):
             kind = "category" if name in names else types.type_of(some, untyped)
-            reader.adopt({name: kind} if kind else {})
+            reader.adopt({name: kind} if kind and not reader.is_only_a_clock(name, kind) else {})
     return values
 
 

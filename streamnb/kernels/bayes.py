@@ -5,14 +5,14 @@ model, models per key and an ensemble's members share these kernels.
 """
 
 import math
-from typing import Annotated, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
 from .bins import BIN, nearest, place
-from .features import Features
+from .features import ROWS, Features, are_sparse
 from .jit import inline, kernel
-from .maths import fill
+from .maths import fill, quick_log
 from .shapes import Array, Shape, record
 from .vectors import (
     DOUBLES,
@@ -31,6 +31,7 @@ from .vectors import (
 WEIGHT, MEAN, M2 = range(3)
 _FADED = 1e-150  # weights below this become 0, before they turn into slow subnormal numbers
 _NARROWEST = 1e9  # no class's variance is further than this factor from the feature's own
+_WILD, _RUN, _YOUNG = 100.0, 8, 200  # standard deviations; wild values in a row; rows of a class
 _FURTHEST = 1e8  # in standard deviations; past it, squares would lose the classes' differences
 
 # Each row learned multiplies all weights by `row_decay`, and its own class's by `class_decay`.
@@ -63,13 +64,34 @@ class Bayes(NamedTuple):
 
 
 @inline
+def _weigh_presence(bayes: Bayes, classes: int, slot: int, layer: int, f: int, sparse: Any) -> None:
+    """Each class's rate of having the column, smoothed by one row at the rate of all classes."""
+    known, whole = bayes.classes[slot, layer], _FADED
+    for c in range(classes):
+        whole += known[c].weight
+    for c in range(classes):
+        rate = (
+            load(bayes.moments[slot, layer], (c, WEIGHT, f)) / (known[c].weight + _FADED)
+            + 1 / whole
+        )
+        store(
+            bayes.exponent,
+            (c, f),
+            load(bayes.exponent, (c, f)) + where(sparse, quick_log(rate), 0.0),
+        )
+
+
+@inline
 def _weigh_gaussians(bayes: Bayes, features: Features, slot: int, layer: int) -> None:
     """A class's variance, (M2 + kV) / (weight + k), is worked out in units of the overall V."""
-    size, k = features.size[0], bayes.layers[layer].shrinkage
+    size, shrinkage = features.size[0], bayes.layers[layer].shrinkage
     overall, moments = bayes.overall[slot, layer], bayes.moments[slot, layer]
     for f in range(0, size.numbers, DOUBLES):
         x, centre = load(features.x, f), load(overall, (MEAN, f))
         rows, m2 = load(overall, (WEIGHT, f)), load(overall, (M2, f))
+        # The few values of a sparse column say little about their spread, but much by being there.
+        sparse = are_sparse(features, f) & (x == x)
+        k = where(sparse, max(shrinkage, 8.0), shrinkage)
         usable = (x == x) & (m2 > rows * 1e-280)
         inverse = where(usable, rows / m2, 0.0)
         x = where(usable, x, centre)
@@ -85,6 +107,8 @@ def _weigh_gaussians(bayes: Bayes, features: Features, slot: int, layer: int) ->
             distance = x - where(weight > 0, load(moments, (c, MEAN, f)), centre)
             store(bayes.exponent, (c, f), -0.5 * ratio * (distance * distance * inverse))
             store(bayes.precision, (c, f), ratio)
+        if any_of(sparse):
+            _weigh_presence(bayes, size.classes, slot, layer, f, sparse)
 
 
 @kernel
@@ -251,6 +275,60 @@ def count(
 class NaiveBayes(NamedTuple):
     features: Features
     bayes: Bayes
+    suspicion: Annotated[Array, Shape("slots", "classes", 2, "numbers")]
+
+
+@kernel
+def _pass_over_wild_values(model: NaiveBayes, slot: int, label: int) -> None:
+    """One value such as 4294967295 would flatten a bell curve for ever, so it is not learned.
+
+    Several in a row are a real change, and are learned. So are a class's first few values.
+    """
+    x, size, overall = model.features.x, model.features.size[0], model.bayes.overall[slot, 0]
+    own, marks, runs = (
+        model.bayes.moments[slot, 0, label],
+        model.suspicion[slot, label, 0],
+        model.suspicion[slot, label, 1],
+    )
+    is_young = model.bayes.classes[slot, 0, label].weight < _YOUNG
+    for first in range(0, size.numbers, DOUBLES):
+        distance, m2 = load(x, first) - load(overall, (MEAN, first)), load(overall, (M2, first))
+        if not (
+            is_young or any_of(distance * distance * load(overall, (WEIGHT, first)) > m2 * _WILD**2)
+        ):
+            continue
+        for f in range(first, min(first + DOUBLES, size.numbers)):
+            squares, spread = (x[f] - overall[MEAN, f]) ** 2 * overall[WEIGHT, f], overall[M2, f]
+            if (
+                squares > spread * _WILD**2 > 0
+                and model.features.number_use[ROWS, f] > 16
+                and own[WEIGHT, f] >= 3
+            ):
+                is_next = runs[f] > 0 and own[WEIGHT, f] <= marks[f]  # nothing was learned between
+                marks[f], runs[f] = own[WEIGHT, f], runs[f] + 1 if is_next else 1
+                x[f] = x[f] if runs[f] > _RUN else np.nan
+            elif is_young and not math.isnan(x[f]):
+                # A wild value among the very first shows later, when all the others lie too close.
+                is_close = 0 < (x[f] - marks[f]) ** 2 * _WILD**2 * own[WEIGHT, f] < own[M2, f]
+                marks[f], runs[f] = (
+                    x[f],
+                    min(runs[f], 0) - is_close if is_close or x[f] == marks[f] else 0,
+                )
+                if runs[f] < -2 * _RUN:
+                    own[WEIGHT, f] = own[MEAN, f] = own[M2, f] = runs[f] = 0
+                    _pool_classes(model.bayes, size.classes, slot, f)
+
+
+@inline
+def _pool_classes(bayes: Bayes, classes: int, slot: int, f: int) -> None:
+    overall, moments = bayes.overall[slot, 0], bayes.moments[slot, 0]
+    weight = mean = m2 = 0.0
+    for c in range(classes):
+        more, gap = moments[c, WEIGHT, f], moments[c, MEAN, f] - mean
+        share = more / (weight + more) if more else 0.0
+        m2 += moments[c, M2, f] + gap * gap * share * weight
+        weight, mean = weight + more, mean + gap * share
+    overall[WEIGHT, f], overall[MEAN, f], overall[M2, f] = weight, mean, m2
 
 
 def score(model: NaiveBayes, slot: int, out: Array) -> None:
@@ -258,6 +336,8 @@ def score(model: NaiveBayes, slot: int, out: Array) -> None:
 
 
 def learn(model: NaiveBayes, slot: int, label: int, weight: float) -> None:
+    if not model.bayes.bins.shape[2]:
+        _pass_over_wild_values(model, slot, label)
     count(model.bayes, model.features, slot, 0, label, weight)
 
 
@@ -270,6 +350,8 @@ def clear(model: NaiveBayes, slot: int) -> None:
     fill(bayes.bins_used[slot], size.numbers, 0)
     for column in range(size.strings):
         fill(bayes.totals[slot, 0, column], size.classes, 0.0)
+    for c in range(size.classes):
+        fill(model.suspicion[slot, c, 1], size.numbers, 0.0)
     for moment in range(3):
         fill(bayes.overall[slot, 0, moment], size.numbers, 0.0)
         for c in range(size.classes):

@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from .jit import Entry
-from .loop import CLEAR, LEARN
 from .shapes import Array
+from .work import CLEAR, LEARN
 
 
 @Entry

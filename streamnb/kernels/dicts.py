@@ -11,9 +11,9 @@ from numba import extending, types
 
 from .cells import is_plain
 from .jit import Entry
-from .loop import Work
 from .maths import fill
 from .shapes import Array, Shape, record
+from .work import LEARN, Work
 
 _object = _address = types.intp
 _next_item = types.ExternalFunction(
@@ -45,6 +45,7 @@ class DictReader(NamedTuple):
     respelled: Annotated[Array, Shape("words", dtype="i8")]
     is_text: Annotated[Array, Shape("strings", dtype="?")]
     returned: Annotated[Array, Shape(4, dtype="i8")]  # where the C functions write
+    left: Annotated[Array, Shape(1, dtype="i8")]  # rows that may be learned before a review is due
 
 
 @extending.intrinsic
@@ -63,7 +64,8 @@ def _read_dict(reader: DictReader, event: int, action: int, label: int, weight: 
     rows, known, returned = reader.work.rows, reader.objects[0], reader.returned
     step = reader.work.steps[0]
     step.action, step.label, step.weight = action, label, weight
-    if _type_of(event) != known.dict:
+    reader.left[0] -= action & LEARN > 0
+    if _type_of(event) != known.dict or (action & LEARN and reader.left[0] < 0):
         return False
     fill(rows.numbers[0], len(rows.number_at), np.nan)
     for column in range(len(rows.string_at)):

@@ -29,7 +29,8 @@ ENTRY = record(
 HAND = record(terms="i8", fingerprint="u8", prepared="?")
 # The memory budget: what a value takes beside its name, and what all values and names may take.
 ALLOWANCE = record(value_bytes="i8", bytes="i8", terms_in_a_row="i8")
-ROWS, LAST_ROW = range(2)  # of a column's use: the rows that had a value, and the last of them
+# A column's use: the rows that had a value, and the last and the first of them.
+ROWS, LAST_ROW, FIRST_ROW = range(3)
 
 
 class Features(NamedTuple):
@@ -40,7 +41,7 @@ class Features(NamedTuple):
     distinct: Annotated[Array, Shape("slots", "strings")]
     # Goes up when a slot passes to another key, so that the old key's entries no longer match.
     generation: Annotated[Array, Shape("slots", dtype="i8")]
-    number_use: Annotated[Array, Shape(2, "numbers")]
+    number_use: Annotated[Array, Shape(3, "numbers")]
     string_use: Annotated[Array, Shape(2, "strings")]
     allowance: Annotated[Array, Shape(1, dtype=ALLOWANCE, scratch=True)]
     buckets: Annotated[Array, Shape("buckets", dtype="u4", scratch=True)]
@@ -61,7 +62,7 @@ class Input(NamedTuple):
 
 
 @inline
-def _bucket(index: Array, entries: Array, value: Any) -> Any:
+def bucket_of(index: Array, entries: Array, value: Any) -> Any:
     """Where this hash is in the index, or the empty bucket where it belongs."""
     mask = np.uint64(len(index) - 1)
     at = value & mask
@@ -73,7 +74,7 @@ def _bucket(index: Array, entries: Array, value: Any) -> Any:
 @Entry
 def reindex(index: Array, entries: Array) -> None:
     for entry in range(1, len(entries)):
-        index[_bucket(index, entries, entries[entry].hash)] = entry
+        index[bucket_of(index, entries, entries[entry].hash)] = entry
 
 
 @inline
@@ -112,7 +113,7 @@ def read_strings(features: Features, rows: Input, row: int, slot: int) -> bool:
             term = terms[t]
             term.hash = salted(term.hash, salt, column)
             term.column = column
-            term.entry = features.buckets[_bucket(features.buckets, features.entries, term.hash)]
+            term.entry = features.buckets[bucket_of(features.buckets, features.entries, term.hash)]
             fingerprint = fingerprint * np.uint64(31) + term.hash
     hand.prepared &= fingerprint == hand.fingerprint
     hand.terms, hand.fingerprint = count, fingerprint
@@ -158,8 +159,18 @@ def admit_numbers(features: Features, columns: int, label: int) -> None:
     use = features.number_use
     for f in range(0, size.numbers, DOUBLES):
         present = load(features.x, f) == load(features.x, f)
+        is_first = present & (load(use, (ROWS, f)) == 0.0)
+        store(use, (FIRST_ROW, f), where(is_first, size.rows, load(use, (FIRST_ROW, f))))
         store(use, (ROWS, f), load(use, (ROWS, f)) + where(present, 1.0, 0.0))
         store(use, (LAST_ROW, f), where(present, size.rows, load(use, (LAST_ROW, f))))
+
+
+@inline
+def are_sparse(features: Features, f: int) -> Any:
+    """For a vector of numeric columns, whether each has mostly been absent since it first came."""
+    since = features.size[0].rows - load(features.number_use, (FIRST_ROW, f))
+    rows = load(features.number_use, (ROWS, f))
+    return (since * 0.25 > rows) & (rows > 0.0)
 
 
 @kernel
@@ -175,7 +186,7 @@ def admit_strings(features: Features, rows: Input, row: int, slot: int, weight: 
     for t in range(features.hand[0].terms):
         term = features.terms[t]
         if not term.entry:
-            bucket = _bucket(features.buckets, features.entries, term.hash)
+            bucket = bucket_of(features.buckets, features.entries, term.hash)
             if not features.buckets[bucket]:  # else the word came earlier in this same row
                 features.buckets[bucket] = size.values
                 entry = features.entries[size.values]

@@ -4,8 +4,8 @@ import math
 from typing import Any
 
 from .jit import Entry, kernel
-from .loop import LEARN, SCORE
 from .shapes import Array, record
+from .work import LEARN, SCORE
 
 BLOCK = 50  # labelled rows
 BLOCKS = 100  # the latest blocks are kept, for rolling figures and for the drift detector

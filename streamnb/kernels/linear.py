@@ -4,7 +4,7 @@ from typing import Annotated, NamedTuple
 
 from .adagrad import VALUE, descend, descend_one
 from .bayes import M2, MEAN, WEIGHT
-from .features import Features
+from .features import Features, are_sparse
 from .jit import kernel
 from .maths import quick_softmax
 from .shapes import Array, Shape
@@ -27,7 +27,9 @@ def predict(linear: Linear, features: Features, overall: Array) -> None:
     for f in range(0, size.numbers, DOUBLES):
         x, m2 = load(features.x, f), load(overall, (M2, f))
         z = (x - load(overall, (MEAN, f))) * sqrt(load(overall, (WEIGHT, f)) / m2)
-        store(linear.standard, f, where((z == z) & (m2 > 0), greater(lesser(z, 5.0), -5.0), 0.0))
+        z = where((z == z) & (m2 > 0), greater(lesser(z, 5.0), -5.0), 0.0)
+        # That a sparse column is there at all says more than its value does.
+        store(linear.standard, f, where(are_sparse(features, f) & (x == x), 1.0 + 0.3 * z, z))
     for c in range(size.classes):
         dot = like(scores, 0.0)
         for f in range(0, size.numbers, DOUBLES):

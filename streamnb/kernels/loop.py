@@ -4,31 +4,22 @@ Test-then-train, delayed labels and late labels are just different lists.
 """
 
 from collections.abc import Callable
-from typing import Annotated, Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numba.extending import overload
 
 from . import bayes, ensemble, id3
-from .features import Input, admit_numbers, admit_strings, has_room, read_numbers, read_strings
+from .features import admit_numbers, admit_strings, has_room, read_numbers, read_strings
 from .jit import INNER, Entry
-from .shapes import Array, Shape, record
-
-# A step's action is a set of these flags, carried out in this order.
-CLEAR, SCORE, LEARN = 1, 2, 4
-STEP = record(action="i8", row="i8", slot="i8", label="i8", weight="f8")
+from .shapes import Array
+from .work import ASK, ASKED, CLEAR, LEARN, OBSERVE, SCORE, Work
 
 LARGEST = 1e100  # the largest size of number that is learned: its square must leave room for sums
 TOO_LARGE = -1
 
-# Each of these modules has `score` and `learn`, and may have `clear` and `prepare`.
+# Each of these modules has `score` and `learn`, and may have the other functions below.
 _MODULES = {bayes.NaiveBayes: bayes, id3.ID3: id3, ensemble.Ensemble: ensemble}
-
-
-class Work(NamedTuple):
-    rows: Input
-    steps: Annotated[Array, Shape("steps", dtype=STEP)]
-    out: Annotated[Array, Shape("rows", "classes")]
 
 
 def _by_model(default: Callable[..., None]) -> Callable[..., None]:
@@ -49,6 +40,16 @@ def clear(model: Any, slot: int) -> None:
 @_by_model
 def score(model: Any, slot: int, out: Array) -> None:
     """Write the probabilities for the row in hand."""
+
+
+@_by_model
+def take_in(model: Any, work: Work, step: Any) -> None:
+    """Look at the row in hand, as it was read."""
+
+
+@_by_model
+def opine(model: Any, work: Work, row: int) -> None:
+    """Write the opinions of the row in hand."""
 
 
 @_by_model
@@ -73,17 +74,25 @@ def run(model: Any, work: Work, start: int) -> int:
         if step.action & CLEAR:
             clear(model, step.slot)
             step.action ^= CLEAR
+        if not step.action & (SCORE | LEARN | OBSERVE | ASK):
+            continue
         largest = read_numbers(features, rows, step.row)
         if largest == np.inf or (largest > LARGEST and step.action & LEARN):
             return TOO_LARGE
         if len(rows.string_at) and not read_strings(features, rows, step.row, step.slot):
             return s
+        take_in(model, work, step)
         prepare(model, step.slot)
+        is_asked = step.action & (SCORE | OBSERVE | ASK | ASKED)
+        if is_asked and not step.action & ASKED and features.size[0].classes:
+            opine(model, work, step.row)
         if step.action & SCORE and features.size[0].classes:
             score(model, step.slot, out[step.row])
         if step.action & LEARN:
             if len(rows.string_at) and not has_room(features):
-                step.action = LEARN  # making room must not change the score
+                step.action = LEARN | (
+                    ASKED if is_asked else 0
+                )  # making room must not change the score
                 return s
             admit_numbers(features, len(rows.number_at), step.label)
             if len(rows.string_at):

@@ -5,6 +5,7 @@ reference, a call from Python takes a quarter of the time. The address points
 at a directory that lists, array by array, where its data is, its shape and its strides.
 """
 
+import functools
 from typing import Any
 
 import numba
@@ -26,9 +27,22 @@ class Reference:
         for name, shape, array in walk(state):
             if array.dtype != shape.dtype or array.ndim != len(shape.axes):
                 raise TypeError(f"{name} is not the array that its kernel declares")
-            words += (array.__array_interface__["data"][0], *array.shape, *array.strides)
+            words += (array.ctypes.data, *array.shape, *array.strides)
         self._state, self._directory = state, np.array(words, np.int64)
-        self.address: int = self._directory.__array_interface__["data"][0]
+        self.address: int = self._directory.ctypes.data
+
+
+def call(entry: Any, state: Any, *arguments: Any) -> Any:
+    """Call a kernel whose first argument is a state."""
+    held = Reference(state)
+    return _compiled(entry, type(state), tuple(map(numba.typeof, arguments)))(
+        held.address, *arguments
+    )
+
+
+@functools.cache
+def _compiled(entry: Any, state: type, kinds: tuple[Any, ...]) -> Any:
+    return entry.unchecked(ReferenceType(state), *kinds)
 
 
 class ReferenceType(types.Type):

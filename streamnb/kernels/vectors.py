@@ -115,16 +115,26 @@ def load(_: Any, array: Any, index: Any) -> Any:
 
 
 @_intrinsic
+def load_as(_: Any, lanes: Any, array: Any, index: Any) -> Any:
+    """The same, for a vector as long as the tuple `lanes`."""
+    vector = Vector(array.dtype, lanes.count)
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        address = _address(context, builder, signature.args[1:], values[1:], vector)
+        return builder.load(address, align=4)
+
+    return vector(lanes, array, index), emit
+
+
+@_intrinsic
 def store(_: Any, array: Any, index: Any, value: Any) -> Any:
-    vector = Vector(array.dtype, 512 // array.dtype.bitwidth)
+    vector = _vector_among(value) or Vector(array.dtype, 512 // array.dtype.bitwidth)
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
         spread = _spread(context, builder, values[2], value, vector)
         builder.store(spread, _address(context, builder, signature.args, values, vector), align=4)
 
-    return (
-        (types.void(array, index, value), emit) if _vector_among(value) in (None, vector) else None
-    )
+    return (types.void(array, index, value), emit) if vector.dtype == array.dtype else None
 
 
 @_intrinsic

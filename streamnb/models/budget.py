@@ -1,7 +1,6 @@
 """How `max_megabytes` is shared out.
 
-Every limit follows from what has been learned, never from how the rows were cut into batches. The
-shares leave some of the budget free, since an array is held twice while it grows.
+Every limit follows from what has been learned, never from how the rows were cut into batches.
 """
 
 from streamnb.kernels.vectors import DOUBLES, padded
@@ -10,6 +9,8 @@ COLUMNS = 0.5  # for everything that grows with columns, classes and keys
 TREES = 0.2  # the part of that which trees' nodes may take
 WITH_VALUES = 0.7  # for the same, together with categories and words
 VALUES = 0.4  # the most for categories and words alone
+# The ensemble's long memory has shares of its own.
+IDS, PAIRS, WINDOW, BOOSTED = 0.1, 0.03, 0.12, 0.02
 FEWEST_COLUMNS = DOUBLES  # a model keeps so many, whatever its budget
 
 

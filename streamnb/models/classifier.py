@@ -7,20 +7,25 @@ from typing import Any, Self
 import numpy as np
 from river import base
 
+from streamnb.config import delay_in_ticks, suggest
 from streamnb.errors import EventError, SettingsError
 from streamnb.features import tables
 from streamnb.features.labels import TOO_MANY, class_name
+from streamnb.features.reader import folded
 from streamnb.features.rows import Rows
 from streamnb.features.values import as_mapping
-from streamnb.kernels.loop import LARGEST, LEARN, SCORE
+from streamnb.kernels.loop import LARGEST
 from streamnb.kernels.shapes import Array
+from streamnb.kernels.work import LEARN, OBSERVE, SCORE
 from streamnb.limits import MAX_CLASSES, MAX_WEIGHT
 
 from . import parameters
 from .keys import keyless
 from .learner import Learner
 from .model import ADJUSTABLE, Model
-from .steps import make_steps
+from .steps import make_steps, put_in_learning, take_out_learning
+
+type Delay = tuple[float, bool]  # its length, and whether that is in seconds or in rows
 
 
 class Classifier(Model, base.Classifier):
@@ -73,10 +78,12 @@ class Classifier(Model, base.Classifier):
             single = self._state.single()
             label = single.class_at.get(y) if self.key is None else None
             if label is not None and isinstance(w, float | int) and 0 < w <= MAX_WEIGHT:
-                if single.run(single.as_given, x, LEARN, label, w):
+                if self.reader.time:
+                    single.times[0] = self.reader.time_of(x)
+                if single.run(single.as_given, x, LEARN | OBSERVE, label, w):
                     return
                 features, all_known = self.reader.read_one(x)
-                if all_known and single.run(single.as_read, features, LEARN, label, w):
+                if all_known and single.run(single.as_read, features, LEARN | OBSERVE, label, w):
                     return
             if (fields := as_mapping(x)) is None:
                 self.reader.read_one(x)  # which says why it is no event
@@ -92,6 +99,8 @@ class Classifier(Model, base.Classifier):
         self.lock.acquire()
         try:
             single = self._state.single()
+            if self.reader.time:
+                single.times[0] = self.reader.time_of(x)
             if self.key is None and (
                 single.run(single.as_given, x, SCORE)
                 or single.run(single.as_read, single.known(self.reader.read_one(x)[0]), SCORE)
@@ -128,11 +137,30 @@ class Classifier(Model, base.Classifier):
         probabilities, classes = self._many(X, SCORE)
         return tables.labels_like(X, self.choose(probabilities, classes), classes)
 
-    def test_then_train(self, X: Any, y: Any, w: Any = None) -> Any:
-        """Score each row, then learn it. A class not learned by then has probability 0."""
-        return tables.probabilities_like(X, *self._many(X, SCORE | LEARN, y, w))
+    def test_then_train(
+        self, X: Any, y: Any, w: Any = None, time: str | None = None, delay: int | str = 0
+    ) -> Any:
+        """Score each row, then learn it. A class not learned by then has probability 0.
 
-    def _many(self, X: Any, action: int, y: Any = None, w: Any = None) -> tuple[Array, list[Any]]:
+        `time` names the column that says when each row happened, and the model remembers it. Labels
+        are learned `delay` rows late or, with a time, a duration such as "7d" late. Those that are
+        left at the end are learned then.
+        """
+        ticks = delay_in_ticks(delay, bool(time or self.reader.time))
+        if time is not None and folded(time) not in map(folded, names := tables.columns_of(X)):
+            raise SettingsError(f"time: there is no column {time!r}; {suggest(time, names)}")
+        with self.lock:
+            before, self.reader.time = self.reader.time, time or self.reader.time
+            try:
+                scores = self._many(X, SCORE | LEARN, y, w, (ticks, isinstance(delay, str)))
+            except EventError:
+                self.reader.time = before
+                raise
+        return tables.probabilities_like(X, *scores)
+
+    def _many(
+        self, X: Any, action: int, y: Any = None, w: Any = None, delay: Delay = (0, False)
+    ) -> tuple[Array, list[Any]]:
         columns = tables.columns_of(X)
         length = len(next(iter(columns.values()), X))
         with self.lock:
@@ -140,13 +168,20 @@ class Classifier(Model, base.Classifier):
                 columns = self.reader.by_position(columns)
             if action == SCORE:
                 self.check_columns(columns)
-            probabilities = self._batch(columns, length, action, y, w, "row {}: ")
+            probabilities = self._batch(columns, length, action, y, w, "row {}: ", delay)
             if action & LEARN:
                 self.reader.layout = list(columns)
             return probabilities, self.classes
 
     def _batch(
-        self, columns: Mapping[str, Any], length: int, action: int, y: Any, w: Any, place: str
+        self,
+        columns: Mapping[str, Any],
+        length: int,
+        action: int,
+        y: Any,
+        w: Any,
+        place: str,
+        delay: Delay = (0, False),
     ) -> Array:
         """Nothing changes unless every row can be taken."""
         labels, weights = self.reader.labels, None if w is None else _weights(w, length)
@@ -155,9 +190,9 @@ class Classifier(Model, base.Classifier):
             raise EventError(f"X has {length:,} rows, but y has {len(places):,}")
         if weights is not None:
             places = np.where(weights == 0, -1, places)
-        reading = self.reader.read(
-            columns, length, deciding=places >= 0 if action & LEARN else None
-        )
+        observes = self.observes and action & LEARN
+        deciding = places >= 0 if action & LEARN and not observes else None
+        reading = self.reader.read(columns, length, deciding=deciding)
         if causes := self.refusals(reading.rows, places >= 0, weights) | reading.errors:
             raise EventError(place.format(min(causes)) + causes[min(causes)])
         if (
@@ -168,10 +203,15 @@ class Classifier(Model, base.Classifier):
         if action & LEARN:
             self.adopt_types(reading.new_types)
         actions, numbers = (
-            np.where(places < 0, action & SCORE, action),
+            np.where(places < 0, action & SCORE, action) | (OBSERVE if observes else 0),
             labels.numbers(values, places),
         )
         steps = make_steps(actions, np.arange(length), numbers, 1.0 if weights is None else weights)
+        if delay[0]:
+            ticks = np.arange(length)
+            if delay[1]:
+                ticks = np.fmax.accumulate(np.fmax(reading.rows.notes["times"], -1e11))
+            steps = put_in_learning(steps, ticks, *take_out_learning(steps, ticks, delay[0]))
         return self.run_steps(reading.rows, steps, length if action & SCORE else 0)
 
     # What the engine uses.

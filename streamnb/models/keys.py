@@ -7,8 +7,8 @@ from itertools import islice
 import numpy as np
 
 from streamnb.features.rows import Rows
-from streamnb.kernels.loop import CLEAR, LEARN
 from streamnb.kernels.shapes import Array
+from streamnb.kernels.work import CLEAR, LEARN
 
 
 def keyless(rows: Rows, key: str | None) -> dict[int, str]:

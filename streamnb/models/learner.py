@@ -23,10 +23,10 @@ from streamnb.kernels.features import (
     Input,
     reindex,
 )
-from streamnb.kernels.loop import LEARN
 from streamnb.kernels.reference import Reference, ReferenceType
 from streamnb.kernels.shapes import Array, walk
 from streamnb.kernels.terms import alphabet
+from streamnb.kernels.work import ASK, ASKED, LEARN, OBSERVE, OPINIONS, SCORE, Work
 from streamnb.limits import MAX_COLUMNS
 
 from . import arrays, budget, vocabulary
@@ -35,7 +35,9 @@ from .single import SingleEventPath
 
 CLASS, NUMBER, STRING = range(3)
 _NO_LETTERS = np.zeros(0, np.uint32)
+_NO_NOTES = np.zeros(0), np.zeros((0, 0, OPINIONS), np.float32), np.zeros((0, 0), np.uint8)
 _CLOSED_FOR = 1000  # rows in which a model that is full of columns in use takes no new one
+_FEW = {"slots": 0, "values": 512, "bytes": 1 << 15, "terms": 0}  # worth having at once
 _EMPTY = {"slots": 1, "values": 16, "bytes": 256, "terms": 32}
 
 type Arrival = tuple[int, int, Any]  # a step, what it brings, and that label's number or that name
@@ -43,13 +45,14 @@ type Arrival = tuple[int, int, Any]  # a step, what it brings, and that label's 
 
 @functools.cache
 def _compiled(state: type) -> Callable[..., int]:
-    return loop.run.unchecked(ReferenceType(state), ReferenceType(loop.Work), numba.intp)
+    return loop.run.unchecked(ReferenceType(state), ReferenceType(Work), numba.intp)
 
 
 class Learner:
     """Columns and classes are numbered in the order they were first learned, then by name."""
 
     State: ClassVar[type]
+    observes: ClassVar[bool] = False  # if so, an event without a label can bring a column too
     _single: SingleEventPath | None
 
     def __init__(
@@ -86,6 +89,21 @@ class Learner:
     def importances(self) -> tuple[Array, Array]:
         """How much the model goes by each numeric and each string column, in any one unit."""
         raise NotImplementedError
+
+    def notes_of(self, rows: Rows) -> tuple[Array, Array, Array]:
+        """The `times`, `opinions` and `codes` of the `Work` on these rows."""
+        return _NO_NOTES
+
+    def steps_before_review(self, steps: Array) -> int:
+        """How many of these steps may be taken before `review` must be called."""
+        return len(steps)
+
+    def rows_before_review(self) -> int:
+        """The same for steps that each observe and learn a row."""
+        return 1 << 62
+
+    def review(self) -> None:
+        """Do what is due after the steps so far. Which steps those are never depends on batches."""
 
     def _registered(self) -> None:
         """Called after new classes or columns have been given their numbers."""
@@ -137,37 +155,52 @@ class Learner:
     def single(self) -> SingleEventPath:
         """The short cut for one event. It lasts until the arrays grow."""
         if self._single is None:
-            self._single = SingleEventPath(self, _compiled(self.State))
+            self._single = self._new_single(_compiled(self.State))
+            self._single.left[0] = self.rows_before_review() - 1
         return self._single
+
+    def forget_single(self) -> None:
+        self._single = None
+
+    def _new_single(self, run: Callable[..., int]) -> SingleEventPath:
+        return SingleEventPath(self, run)
 
     def run(self, rows: Rows, steps: Array, scored: int) -> Array:
         """Take the steps, on rows that the model does not refuse. It changes `steps`.
 
         Returns the probabilities of the first `scored` rows: NaN for a class not learned by then.
         """
-        learns = bool((steps["action"] & LEARN).any())
-        out = np.full((scored, len(self.reader.labels.values if learns else self.classes)), np.nan)
+        changes = bool((steps["action"] & (LEARN | OBSERVE)).any())
+        out = np.full((scored, len(self.reader.labels.values if changes else self.classes)), np.nan)
         keys = None if self.key is None else rows.strings(self.key)
+        if changes and len(steps) > 1:
+            self._grow_ahead(rows, steps)
         while len(steps):
-            count = self._admit(rows, steps, keys, out) if learns else len(steps)
+            count = self.steps_before_review(steps) if changes else len(steps)
+            self._run_stretch(rows, steps[:count], keys, out, changes)
+            steps = steps[count:]
+            if changes:
+                self.review()
+        if self._single is not None:
+            self._single.left[0] = self.rows_before_review() - 1
+        return np.ascontiguousarray(out[:, : len(self.classes)])
+
+    def _run_stretch(
+        self, rows: Rows, steps: Array, keys: list[str] | None, out: Array, changes: bool
+    ) -> None:
+        while len(steps):
+            count = self._admit(rows, steps, keys, out) if changes else len(steps)
             self._take(rows, steps[:count], keys, out)
             steps = steps[count:]
-        return np.ascontiguousarray(out[:, : len(self.classes)])
 
     def _take(self, rows: Rows, steps: Array, keys: list[str] | None, out: Array) -> None:
         steps["label"] = self.reader.labels.class_of.take(steps["label"])
         if keys is not None:
             self.keys.assign(steps, keys)
             self.reserve(slots=len(self.keys.slots) + 1)
-        source = Input(
-            rows.numbers,
-            _places(self.numbers, rows.number_names),
-            rows.spans,
-            _places(self.strings, rows.string_names),
-            np.frombuffer(rows.text, np.uint8),
-            self.letters,
-        )
-        work, run, done = Reference(loop.Work(source, steps, out)), _compiled(self.State), 0
+        source = input_of(rows, self.numbers, self.strings, self.letters)
+        work = Reference(Work(source, steps, out, *self.notes_of(rows)))
+        run, done = _compiled(self.State), 0
         while (done := run(self.reference.address, work.address, done)) < len(steps):
             assert done != loop.TOO_LARGE
             self._make_room_for_terms()
@@ -178,21 +211,23 @@ class Learner:
         """Number what the first steps bring, until the arrays would have to grow. Counts the steps."""
         learning, stop = np.flatnonzero(steps["action"] & LEARN), len(steps)
         closed_for = self._closed_until - self.rows_learned
-        if 0 < closed_for < len(learning):
-            learning, stop = learning[:closed_for], int(learning[closed_for])
+        if 0 < closed_for <= len(learning):
+            learning, stop = learning[:closed_for], int(learning[closed_for - 1]) + 1
         counts, admitted = self._counts(), list[Arrival]()
-        for step, group in groupby(
-            self._arrivals(rows, steps, learning, closed_for <= 0), itemgetter(0)
-        ):
+        found = self._arrivals(rows, steps[:stop], learning, closed_for <= 0)
+        for step, group in groupby(found, itemgetter(0)):
             arrivals = list(group)
             counts = self._counts(arrivals, counts)
             if self._has_room_for(counts):
                 admitted += arrivals
                 continue
             if step == 0:  # it is scored first, as it would be if it came alone
-                (first := steps[:1].copy())["action"] &= ~LEARN
+                first, action = steps[:1].copy(), steps["action"][0]
+                is_asked = bool(action & (SCORE | OBSERVE))
+                first["action"] = action & SCORE | ASK * is_asked
                 self._take(rows, first, keys, out)
-                steps["action"][0], admitted, step = LEARN, self._make_room_for(arrivals), 1
+                steps["action"][0] = action & ~SCORE | ASKED * is_asked
+                admitted, step = self._make_room_for(arrivals), 1
             stop = step
             break
         if admitted:
@@ -200,22 +235,26 @@ class Learner:
         return stop
 
     def _arrivals(self, rows: Rows, steps: Array, learning: Array, columns: bool) -> list[Arrival]:
-        """The new classes and, if asked for, the new columns that these steps learn, in order."""
+        """The new classes and, if asked for, the new columns that these steps bring, in order."""
         labels, found = self.reader.labels, list[Arrival]()
         if len(labels.values) > len(labels.classes):
             fresh = learning[labels.class_of[steps["label"][learning]] < 0]
             numbers, first = np.unique(steps["label"][fresh], return_index=True)
             found += [(int(fresh[at]), CLASS, int(n)) for n, at in zip(numbers, first, strict=True)]
+        if self.observes:
+            learning = np.flatnonzero(steps["action"] & (LEARN | OBSERVE))
         for kind, names, known in (
             (NUMBER, rows.number_names, self.numbers),
             (STRING, rows.string_names, self.strings),
         ):
             new = [at for at, name in enumerate(names) if name not in known and name != self.key]
             if new and columns and len(learning):
+                used = steps["row"][learning]
+                some = rows.take(slice(used.min(), used.max() + 1))
                 present = (
-                    rows.has_strings(new) if kind == STRING else ~np.isnan(rows.numbers[:, new])
+                    some.has_strings(new) if kind == STRING else ~np.isnan(some.numbers[:, new])
                 )
-                present = present[steps["row"][learning]]
+                present = present[used - used.min()]
                 firsts = zip(
                     learning[present.argmax(axis=0)].tolist(), new, present.any(axis=0), strict=True
                 )
@@ -237,6 +276,21 @@ class Learner:
     def _has_room_for(self, counts: Mapping[str, int]) -> bool:
         within_limit = counts["numbers"] + counts["strings"] <= MAX_COLUMNS
         return within_limit and all(count <= self.room[axis] for axis, count in counts.items())
+
+    def _grow_ahead(self, rows: Rows, steps: Array) -> None:
+        """Far from the budget, the arrays can grow once for all steps, with no effect on results."""
+        first = steps[:4096]
+        counts = self._counts(
+            self._arrivals(rows, first, np.flatnonzero(first["action"] & LEARN), True)
+        )
+        values = int(self.features.size["values"][0]) + len(first) * counts["strings"]
+        room = budget.room_for(counts) | _EMPTY | {"values": values, "bytes": values * NAME_BYTES}
+        if (
+            not (self._has_room_for(counts) or self.key or counts["texts"])
+            and counts["numbers"] + counts["strings"] <= MAX_COLUMNS
+            and self._size(room) <= budget.TREES * self.budget
+        ):
+            self._resize(counts)
 
     def _can_afford(self, counts: dict[str, int]) -> bool:
         room = budget.room_for(counts) | _EMPTY | {"slots": min(self.max_keys, 100) + 1}
@@ -374,7 +428,9 @@ class Learner:
             "values": int(allowance["bytes"] // allowance["value_bytes"]),
         }
         grown = {
-            axis: max(length, min(self.room[axis] * 3 // 2, most.get(axis, 2 * length)))
+            axis: max(
+                length, min(max(self.room[axis] * 3 // 2, _FEW[axis]), most.get(axis, 1 << 62))
+            )
             for axis, length in needed.items()
             if length > self.room[axis]
         }
@@ -454,7 +510,19 @@ class Learner:
         )
 
 
-def _places(known: dict[str, int], names: list[str]) -> Array:
+def input_of(
+    rows: Rows, numbers: dict[str, int], strings: dict[str, int], letters: Array = _NO_LETTERS
+) -> Input:
+    number_at, string_at = (
+        places_of(numbers, rows.number_names),
+        places_of(strings, rows.string_names),
+    )
+    return Input(
+        rows.numbers, number_at, rows.spans, string_at, np.frombuffer(rows.text, np.uint8), letters
+    )
+
+
+def places_of(known: dict[str, int], names: list[str]) -> Array:
     """For each of the model's columns, its place among `names`, or -1."""
     places = np.full(len(known) + 1, -1)
     places[[known.get(name, -1) for name in names]] = np.arange(len(names))

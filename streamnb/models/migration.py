@@ -58,9 +58,9 @@ def _column_use(arrays: Mapping[str, Array]) -> dict[str, Array]:
         strings = (arrays["bayes.totals"][:, 0] * classes["scale"][:, None]).sum(
             axis=(0, 2)
         ) / whole
+    # No old column counts as sparse, so that the model predicts what it did.
+    uses = [np.ceil(np.minimum(shares, 1) * rows) for shares in (numbers, strings)]
     return {
-        f"features.{kind}_use": np.stack(
-            [np.ceil(np.minimum(shares, 1) * rows), np.full(len(shares), rows)]
-        )
-        for kind, shares in {"number": numbers, "string": strings}.items()
+        "features.number_use": np.stack([uses[0], np.full(len(numbers), rows), rows + 1 - uses[0]]),
+        "features.string_use": np.stack([uses[1], np.full(len(strings), rows)]),
     }

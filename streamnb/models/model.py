@@ -49,6 +49,8 @@ class Model(abc.ABC):
 
     kind: ClassVar[str]
     learns_unlabelled: ClassVar[bool] = False
+    observes: ClassVar[bool] = False  # whether it keeps a history of the events, labelled or not
+    forgets: ClassVar[bool] = False  # whether it always goes by the latest rows
     key: str | None = None
     _state: Any
 
@@ -108,6 +110,10 @@ class Model(abc.ABC):
         """Whether every table or event that the model learned had this column."""
         return False
 
+    def choices(self) -> dict[str, Any]:
+        """What the model has decided for itself, for the summary."""
+        return {}
+
     def losses(self) -> dict[str, int]:
         """What the caps and the memory budget have cost so far."""
         return {"keys_expired": self._state.keys.expired}
@@ -129,6 +135,8 @@ class Model(abc.ABC):
 
     def _row_of(self, x: Any) -> Rows:
         row = Rows.of_events([self.reader.read_one(x)[0]])
+        if self.reader.time:
+            row.notes["times"] = np.array([self.reader.time_of(x)])
         if causes := self.refusals(row, np.zeros(1, bool), None):
             raise EventError(causes[0])
         return row
@@ -147,7 +155,8 @@ class Model(abc.ABC):
     def reads(self, column: str) -> bool:
         """Whether this column, or anything inside it, can matter to a prediction."""
         inside = (name for name in self.reader.types if name.startswith(f"{column}."))
-        return any(map(self.has_learned, [self.reader.known_name(column) or column, *inside]))
+        names = [self.reader.known_name(column) or column, *inside]
+        return any(map(self.has_learned, names)) or self.reader.is_only_a_clock(column, None)
 
     def check_columns(self, names: Collection[str]) -> None:
         """Refuse a table in which a column seems to have been renamed."""

@@ -7,11 +7,12 @@ from typing import Any
 import numba
 import numpy as np
 
+from streamnb.features.rows import Rows
 from streamnb.features.shortcuts import RESPELLED
 from streamnb.kernels.dicts import OBJECTS, DictReader, read_dict
 from streamnb.kernels.features import Input
-from streamnb.kernels.loop import STEP, Work
 from streamnb.kernels.reference import Reference, ReferenceType
+from streamnb.kernels.work import STEP, Work
 
 _CONSTANTS = (dict, float, int, str, None, True, "true", False, "false")
 
@@ -24,7 +25,7 @@ def _compiled() -> Callable[..., bool]:
 class _Columns:
     """The columns that a dict may have, by name, and the kernel's view of them."""
 
-    def __init__(self, work: Work, respelled: Any) -> None:
+    def __init__(self, work: Work, respelled: Any, left: Any) -> None:
         self.number_at: dict[str, int] = {}
         self.string_at: dict[str, int] = {}
         numbers, strings = len(work.rows.number_at), len(work.rows.string_at)
@@ -32,7 +33,7 @@ class _Columns:
         self.names, self.is_text = np.zeros(numbers + 1, np.int64), np.zeros(strings, bool)
         last_place, returned = np.zeros(numbers + strings + 8, np.uint32), np.zeros(4, np.int64)
         reader = DictReader(
-            work, objects, self.names, last_place, respelled, self.is_text, returned
+            work, objects, self.names, last_place, respelled, self.is_text, returned, left
         )
         self.reference = Reference(reader)
 
@@ -51,8 +52,12 @@ class SingleEventPath:
             np.zeros(1 << 14 if strings else 0, np.uint8),
             learner.letters,
         )
-        work = Work(rows, np.zeros(1, STEP), np.zeros((1, learner.room["classes"])))
-        self.as_given, self.as_read = _Columns(work, RESPELLED), _Columns(work, RESPELLED[:0])
+        self.times, self.left = np.full(1, np.nan), np.zeros(1, np.int64)
+        one = Rows([], rows.numbers, [], rows.spans, b"", {"times": self.times})
+        out = np.zeros((1, learner.room["classes"]))
+        self.arrays = work = Work(rows, np.zeros(1, STEP), out, *learner.notes_of(one))
+        self.as_given = _Columns(work, RESPELLED, self.left)
+        self.as_read = _Columns(work, RESPELLED[:0], self.left)
         self.work, self.model = Reference(work), learner.reference
         self.probabilities: Any = work.out[0].data  # a memory view gives Python floats at once
         self.note([*learner.numbers, *learner.strings])
@@ -65,7 +70,8 @@ class SingleEventPath:
             kind = learner.reader.types.get(name)
             if (at := learner.numbers.get(name)) is not None:
                 self.as_read.number_at[name] = at
-                if kind == "number" and name not in self.as_given.number_at:
+                is_plain = kind == "number" and not learner.reader.is_only_a_clock(name, kind)
+                if is_plain and name not in self.as_given.number_at:
                     self.as_given.number_at[name], self.as_given.names[at] = at, id(name)
             if (at := learner.strings.get(name)) is not None:
                 self.as_read.string_at[name] = at

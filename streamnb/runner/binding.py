@@ -18,7 +18,7 @@ _SECTIONS = {
     "labels": ("delay", "wait", "assume"),
     "source": ("format", "delimiter", "header", "encoding", "decimal", "day_first"),
 }
-_LATER_DEFAULTS = [("model.max_megabytes", 1024)]
+_LATER_DEFAULTS = [("model.max_megabytes", 1024), ("model.history", None)]
 
 
 def binding_settings(job: Job) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from streamnb.engine.engine import Engine, Part
 from streamnb.engine.ledger import Ledger
 from streamnb.errors import SettingsError, StreamNBError
 from streamnb.limits import MAX_CELLS
+from streamnb.models.model import Model
 from streamnb_connectors.batch import Batch
 from streamnb_connectors.errors import Outage
 from streamnb_connectors.records import Records
@@ -68,6 +69,8 @@ class Runner:
                 ledger = Ledger(folder and folder / "waiting.sqlite")
                 stack.callback(ledger.close)
             self.engine = Engine(job.model, settings, ledger, job.learns)
+            if job.follows:
+                self.engine.refit = None
             self.feed = Feed(
                 job.sources,
                 lambda batch, after: self.engine.usable_times(batch, after, time.time()),
@@ -152,8 +155,17 @@ class Runner:
                 self._open_sink()
                 self.sink.token()  # waits for the last write, and raises if that failed
             if "save" in self.settings.model:
-                self.job.model.save(self.settings.model["save"])
+                self._model_to_save().save(self.settings.model["save"])
             return self.summary()
+
+    def _model_to_save(self) -> Model:
+        if self.engine.refit and (refitted := self.engine.refit.refitted(self.job.model)):
+            log.warning(
+                "The rows are sorted by class, so the summary overrates the model, which ended up "
+                "expecting the last class. The saved model has learned them again in mixed order."
+            )
+            return refitted
+        return self.job.model
 
     def _step(self) -> bool:
         take = self._patiently(self._take)

@@ -36,7 +36,7 @@ def test_other_threads_do_not_disturb_a_run(kind, here):
     streamnb.run(events, undisturbed := kind())
     same_model(model, undisturbed)
     for each in copies[-6:]:
-        streamnb.run(events[each.describe()["rows_learned"] :] or [{"label": None}], each)
+        streamnb.run(events[each.describe()["rows_learned"] :], each)
         same_model(each, undisturbed)
 
 

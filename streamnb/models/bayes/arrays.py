@@ -78,7 +78,7 @@ class BayesArrays(Learner):
         columns = {}
         for name, f in self.numbers.items():
             inverse = state.inverse_variance[f]
-            if self.bins and state.exponent[:, f].any():
+            if (self.bins or not inverse) and state.exponent[: len(self.classes), f].any():
                 columns[name] = state.exponent[:, f]
             elif not self.bins and inverse:
                 precision = state.precision[: len(self.classes), f] * inverse

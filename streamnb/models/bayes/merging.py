@@ -5,7 +5,7 @@ import numpy as np
 from streamnb.errors import SettingsError
 from streamnb.features.rows import ranges
 from streamnb.kernels.bayes import M2, MEAN, WEIGHT
-from streamnb.kernels.features import COLUMN_STEP
+from streamnb.kernels.features import COLUMN_STEP, FIRST_ROW, LAST_ROW, ROWS
 from streamnb.kernels.shapes import Array
 from streamnb.limits import MAX_CLASSES, MAX_COLUMNS
 from streamnb.models import vocabulary
@@ -29,8 +29,11 @@ def merge(ours: BayesArrays, theirs: BayesArrays) -> None:
     classes = labels.class_of[np.array(list(map(labels.find, theirs.classes)), np.int64)]
     numbers = np.array([ours.numbers[name] for name in theirs.numbers], np.int64)
     strings = np.array([ours.strings[name] for name in theirs.strings], np.int64)
-    ours.features.number_use[:, numbers] += theirs.features.number_use[:, : len(numbers)]
-    ours.features.string_use[:, strings] += theirs.features.string_use[:, : len(strings)]
+    for name, places in ("number_use", numbers), ("string_use", strings):
+        use, more = getattr(ours.features, name), getattr(theirs.features, name)[:, : len(places)]
+        later, is_new = more + ours.rows_learned, use[ROWS, places] == 0
+        use[FIRST_ROW:, places] = np.where(is_new, later[FIRST_ROW:], use[FIRST_ROW:, places])
+        use[ROWS, places], use[LAST_ROW, places] = use[ROWS, places] + more[ROWS], later[LAST_ROW]
     _add_numbers(ours, theirs, classes, numbers)
     _add_values(ours, theirs, classes, strings)
     size = ours.features.size

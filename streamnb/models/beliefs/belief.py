@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from streamnb.errors import EventError
-from streamnb.kernels.loop import LEARN
+from streamnb.kernels.work import LEARN
 from streamnb.models import parameters
 from streamnb.models.steps import make_steps
 

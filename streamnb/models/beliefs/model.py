@@ -9,8 +9,8 @@ from streamnb.errors import EventError, SettingsError
 from streamnb.features.labels import Labels, by_label_text, label_text
 from streamnb.features.rows import Rows
 from streamnb.features.values import text_of
-from streamnb.kernels.loop import LEARN, SCORE
 from streamnb.kernels.shapes import Array
+from streamnb.kernels.work import LEARN, SCORE
 from streamnb.models import parameters
 from streamnb.models.keys import keyless
 from streamnb.models.model import Model

@@ -44,6 +44,7 @@ class WindowedID3(Classifier):
     """
 
     kind = "id3"
+    forgets = True
     _state: TreeArrays
 
     def __init__(
