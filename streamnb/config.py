@@ -54,11 +54,16 @@ class OutputSettings(Struct):
     path: str | None = None
     format: Literal["jsonl", "csv", "tsv", "parquet"] | None = None
     probability: str | int | bool | None = None
+    budget: str | None = None
+    keep: list[str] = []
+    reasons: Annotated[int, Meta(ge=0, le=100)] = 0
 
 
 class CheckpointSettings(Struct):
     state: str | None = None
     every_seconds: Seconds = 10.0
+    keep: str = "14d"
+    keep_megabytes: Annotated[float, Meta(ge=0)] = 2048
 
 
 class HttpSettings(Struct):
@@ -87,7 +92,7 @@ class ExperimentSettings(Struct):
     seeds: Annotated[list[Annotated[int, Meta(ge=0)]], Meta(min_length=1)] = field(
         default_factory=lambda: [0]
     )
-    delays: Annotated[list[Annotated[int, Meta(ge=0)]], Meta(min_length=1)] = field(
+    delays: Annotated[list[Annotated[int, Meta(ge=0)] | str], Meta(min_length=1)] = field(
         default_factory=lambda: [0]
     )
     window: Annotated[int, Meta(ge=1)] | None = None  # of the curves
@@ -154,6 +159,9 @@ FLAGS = {
     "delay": "labels.delay",
     "out": "output.path",
     "probability": "output.probability",
+    "budget": "output.budget",
+    "keep": "output.keep",
+    "reasons": "output.reasons",
     "state": "checkpoint.state",
     "host": "http.host",
     "port": "http.port",
@@ -198,6 +206,8 @@ def load_settings(
     settings: Settings = convert(tree, Settings)
     if isinstance(delay := settings.labels.delay, str) and delay.removeprefix("-").isdigit():
         settings.labels.delay = int(delay)
+    delays = settings.experiment.delays
+    delays[:] = [int(d) if isinstance(d, str) and d.isdigit() else d for d in delays]
     return settings
 
 

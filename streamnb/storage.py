@@ -18,6 +18,7 @@ from streamnb.kernels.shapes import Array
 log = logging.getLogger("streamnb")
 
 FORMAT = 3  # `docs/design.md` says what each one holds
+ROLLBACK = "rollback.snb"  # in a state folder: a model that the job is to go back to
 PRIVATE = 0o600  # for the files of a state folder, which hold events
 
 Sections = dict[str, tuple[dict[str, Any], dict[str, Array]]]  # the parts of a checkpoint
@@ -112,6 +113,19 @@ def write_sections(path: Path, sections: Sections) -> None:
     headers = {name: header for name, (header, _) in sections.items()}
     arrays = {f"{name}/{key}": a for name, (_, some) in sections.items() for key, a in some.items()}
     write(path, {"sections": headers}, arrays, compress=False, mode=PRIVATE)
+
+
+def read_header(path: Path) -> dict[str, Any]:
+    """Without the arrays, and so without a check of the whole."""
+    with zipfile.ZipFile(path) as archive:
+        header: dict[str, Any] = json.loads(archive.read("header.json"))
+    return header
+
+
+def fingerprint(path: Path) -> int:
+    """Tells one saved model from another, by the checksums of its arrays."""
+    with zipfile.ZipFile(path) as archive:
+        return zlib.crc32(repr([(m.filename, m.CRC) for m in archive.infolist()]).encode())
 
 
 def read_sections(path: Path) -> Sections:

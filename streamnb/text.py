@@ -1,5 +1,6 @@
 """Plain text for the terminal."""
 
+import math
 import re
 from collections.abc import Iterable, Sequence
 
@@ -35,3 +36,11 @@ def percent(share: float | None) -> str:
 def listed(names: Sequence[str], most: int = 8) -> str:
     more = f" and {len(names) - most:,} more" if len(names) > most else ""
     return printable(", ".join(names[:most])) + more
+
+
+def duration(seconds: float) -> str:
+    """As settings spell it, rounded up."""
+    unit, size = next(
+        ((u, s) for u, s in (("d", 86_400), ("h", 3600), ("m", 60)) if seconds >= 3 * s), ("s", 1)
+    )
+    return f"{math.ceil(seconds / size)}{unit}"

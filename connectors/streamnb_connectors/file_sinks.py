@@ -117,7 +117,7 @@ class TextFile(Sink):
             self._file.close()
 
 
-def write_all(file: IO[bytes], data: bytes, path: Path) -> None:
+def write_all(file: IO[bytes], data: bytes | memoryview, path: Path) -> None:
     """Write to an unbuffered file. A failure, such as a full disk, names the path."""
     rest = memoryview(data)
     try:

@@ -20,6 +20,8 @@ class Listing:
     def __init__(self, patterns: Sequence[str]) -> None:
         self.patterns = list(map(os.path.abspath, patterns))
         self.is_of_many = len(patterns) > 1 or any(Path(p).is_dir() or "*" in p for p in patterns)
+        fixed = (_WILD.split(p, 1)[0] + "/" * os.path.isdir(p) for p in self.patterns)
+        self.folders = [Path(os.path.dirname(start)) for start in fixed]
         self._problem: str | None = None
         self._well_at = self._taken_at = time.monotonic()
         self._is_first = True
@@ -50,6 +52,9 @@ class Listing:
     def covers(self, path: Path) -> bool:
         """Whether a file at this path would be listed."""
         return any(p in (str(path), str(path.parent)) or path.match(p) for p in self.patterns)
+
+    def is_in_its_folders(self, path: Path) -> bool:
+        return any(map(path.is_relative_to, self.folders))
 
     def trouble(self) -> str | None:
         return self._problem if self._taken_at - self._well_at > _MISSING_IS_STUCK_AFTER else None

@@ -52,6 +52,11 @@ class Records:
     asked: str | None = None  # the class whose probability gets a field of its own
     message_keys: list[bytes | None] | None = None
     kept: list[int] | None = None  # which messages these are for, if some only brought labels
+    unused: dict[int, str] = field(
+        default_factory=dict
+    )  # why those labels came too late, by message
+    fields: dict[str, Any] = field(default_factory=dict)  # the events' own columns
+    reasons: dict[int, list[dict[str, Any]]] | None = None
 
     def __len__(self) -> int:
         return len(self.chosen)
@@ -63,7 +68,16 @@ class Records:
         kept = places.tolist()
 
         def some(values: Any) -> Any:
-            return None if values is None else [values[at] for at in kept]
+            if isinstance(values, pl.Series) and values.dtype != pl.Object:
+                return values.gather(places)
+            return None if values is None else list(map(values.__getitem__, kept))
+
+        def renumbered[T](by_place: dict[int, T]) -> dict[int, T]:
+            return dict(
+                zip(
+                    np.searchsorted(places, list(by_place)).tolist(), by_place.values(), strict=True
+                )
+            )
 
         return replace(
             self,
@@ -71,7 +85,9 @@ class Records:
             ids=some(self.ids),
             probabilities=self.probabilities[places],
             chosen=self.chosen[places],
-            refusals={new: self.refusals[at] for new, at in enumerate(kept) if at in self.refusals},
+            refusals=renumbered(self.refusals),
+            reasons=self.reasons and renumbered(self.reasons),
+            fields={name: some(values) for name, values in self.fields.items()},
             keys=some(self.keys),
             message_keys=some(self.message_keys),
         )
@@ -85,6 +101,7 @@ class Records:
         is_usual = self.names and self.keys is None and self.asked is None and not self.refusals
         if (
             not is_usual
+            or self.fields
             or np.isnan(self.probabilities).any()
             or not (shares := _shares(*self.names))
         ):
@@ -116,6 +133,13 @@ class Records:
         if self.asked is not None:
             for record, share in zip(records, shares, strict=True):
                 record["probability"] = share.get(self.asked, 0.0) if share else None
+        columns_kept = (
+            v.to_list() if isinstance(v, pl.Series) else v for v in self.fields.values()
+        )
+        for record, values in zip(records, zip(*columns_kept, strict=True), strict=False):
+            record["fields"] = dict(zip(self.fields, values, strict=True))
+        for at, reasons in (self.reasons or {}).items():
+            records[at]["reasons"] = reasons
         for at, refusal in self.refusals.items():
             records[at] = {"id": ids[at], "error": refusal.error, **refusal.details}
         return records
@@ -131,15 +155,30 @@ class Records:
             or labels is None
             or not self.names
             or np.isnan(self.probabilities).any()
+            or not all(map(_is_plain_column, self.fields.values()))
         ):
             return _encoder.encode_lines(self.encodable())
         columns = {"id": ids} | ({} if self.keys is None else {"key": keys})
         columns |= {"prediction": labels.gather(self.chosen), "probabilities": self._by_class()}
         if self.asked is not None:
             columns["probability"] = self._probability()
+        if self.fields:
+            columns["fields"] = pl.DataFrame(self.fields).to_struct()
         written = io.BytesIO()
         pl.DataFrame(columns).write_ndjson(written)
-        return written.getvalue()
+        return self._with_reasons(written.getvalue()) if self.reasons else written.getvalue()
+
+    def _with_reasons(self, lines: bytes) -> bytes:
+        """Few records have them, so they are put in before the closing brace of those lines."""
+        ends, pieces, done = (
+            np.flatnonzero(np.frombuffer(lines, np.uint8) == 10) - 1,
+            list[bytes](),
+            0,
+        )
+        for at, reasons in (self.reasons or {}).items():
+            pieces += (lines[done : ends[at]], b',"reasons":', _encoder.encode(reasons))
+            done = ends[at]
+        return b"".join([*pieces, lines[done:]])
 
     def table(self, as_text: Callable[[pl.Series], pl.Series]) -> pl.DataFrame:
         """Fixed columns, since classes may appear at any time: `probabilities` is JSON text.
@@ -171,6 +210,14 @@ class Records:
             columns[name] = (
                 column.scatter(at, as_text(pl.Series(values, dtype=pl.String))) if at else column
             )
+        if self.reasons is not None:
+            texts = [_encoder.encode(reasons) for reasons in self.reasons.values()]
+            columns["reasons"] = pl.repeat(None, len(self), dtype=pl.String, eager=True).scatter(
+                list(self.reasons), pl.Series(texts, dtype=pl.Binary).cast(pl.String)
+            )
+        for name, values in self.fields.items():
+            heading = as_text(pl.Series([f"fields.{name}" if name in columns else name])).item()
+            columns[heading] = as_text(_as_column(values))
         return pl.DataFrame(columns)
 
     def _by_class(self) -> pl.Series:
@@ -195,6 +242,14 @@ def _one_type(values: pl.Series | Array | list[Any]) -> pl.Series | None:
     if kinds <= {str} or kinds == {bool} or (kinds == {int} and max(map(abs, values)) < 2**63):
         return pl.Series(values)
     return None
+
+
+def _is_plain_column(values: Any) -> bool:
+    """Whether polars writes its values as msgspec would."""
+    dtype = getattr(values, "dtype", None)
+    return dtype is not None and (
+        dtype in (pl.String, pl.Boolean, pl.Float64) or dtype.is_integer()
+    )
 
 
 def _as_column(values: pl.Series | Array | list[Any]) -> pl.Series:

@@ -77,6 +77,9 @@ class Tracker:
         for inode, name, mark, stamp, *seen in bookmark.files:
             file = File(Path(name), Mark(*mark), stamp and tuple(stamp), *seen)
             path = listed.get(inode)
+            if not self.listing.is_in_its_folders(file.path):  # the job was moved, or copied
+                file.move(by_name.get(file.path.name) or self.listing.folders[0] / file.path.name)
+                file.stamp, file.seen = None, file.seen * (path == file.path)
             in_hand = inode == bookmark.current
             proof = Mark(*bookmark.ahead) if in_hand and bookmark.ahead else file.mark
             found: int | None = inode

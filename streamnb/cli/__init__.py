@@ -14,7 +14,19 @@ from streamnb.errors import FAILURES, WRONG_USAGE
 
 from .messages import log_to_stderr
 
-COMMANDS = ("run", "serve", "predict", "inspect", "belief", "experiment", "merge", "init", "check")
+COMMANDS = (
+    "run",
+    "serve",
+    "predict",
+    "inspect",
+    "belief",
+    "experiment",
+    "merge",
+    "init",
+    "check",
+    "rollback",
+    "compile",
+)
 
 
 class _Commands(click.Group):

@@ -29,10 +29,13 @@ from . import options
     "--delay",
     "--delays",
     "delays",
-    metavar="0,1000",
-    help="Labels come this many rows late. [default: 0]",
+    metavar="0,1000,7d",
+    help="Labels come so many rows late or, with --time, a duration late. [default: 0]",
 )
 @click.option("--out", metavar="DIR", help="For results.csv, curves.csv and report.html.")
+@click.option(
+    "--probability", metavar="CLASS", help="The class to rank for. [default: the rarer of two]"
+)
 @options.reading
 @options.typing
 @options.configuring

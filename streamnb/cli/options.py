@@ -44,6 +44,9 @@ writing = _all(
     _option("--out", "PATH|-|kafka://…", "Where records go: .jsonl, .csv, .tsv or .parquet."),
     _option("--probability", "CLASS", "Give this class's probability a field of its own."),
     _option("--threshold", "CLASS=P", "Predict this class when its probability reaches P."),
+    _option("--budget", "1%|200/d", "Predict the --probability class for this share or rate."),
+    _option("--keep", "COLUMNS", "Put these columns in each record.", multiple=True),
+    _option("--reasons", "N", "Give up to N reasons with each prediction of that class."),
     click.option("--json", "as_json", is_flag=True, help="Print the summary as one JSON object."),
 )
 typing = _all(
@@ -59,7 +62,7 @@ learning = _all(
     _option(
         "--history",
         "COLUMNS",
-        "The ids that get a history, or none. [default: chosen by evidence]",
+        "The ids that get a history, or none. [default: by evidence]",
         multiple=True,
     ),
     _option("--labels", "SOURCE", "A second source, of late labels. Needs --id."),

@@ -1,5 +1,6 @@
 """The HTTP interface."""
 
+import asyncio
 import time
 from collections.abc import Awaitable, Callable
 from importlib import resources
@@ -23,7 +24,7 @@ from streamnb_connectors.batch import numbered
 from streamnb_connectors.formats.json import as_event, batch_of
 
 from .bodies import read_body, read_events, read_known_columns
-from .monitor import Monitor
+from .monitor import STARTING, Monitor
 from .openapi import description
 
 _encode = msgspec.json.Encoder(enc_hook=lambda value: value.item()).encode
@@ -48,11 +49,30 @@ def _asset(name: str, media_type: str) -> Callable[[Request], Awaitable[Response
 
 
 def make_app(monitor: Monitor) -> ASGIApp:
+    async def running() -> Runner:
+        """A request that comes during the first start waits for it."""
+        while monitor.outage == STARTING and monitor.runner is None:
+            await asyncio.sleep(0.05)
+        if monitor.runner is None:
+            raise HTTPException(503, "the job is recovering; try again shortly")
+        return monitor.runner
+
+    async def ready(_: Request) -> Response:
+        return _json({"ready": bool(monitor.runner)}, 200 if monitor.runner else 503)
+
+    async def pause(request: Request) -> Response:
+        runner, paused = await running(), request.scope["path"] == "/pause"
+        if not runner.job.learns:
+            raise HTTPException(403, "this is a score-only replica, which never learns")
+        try:
+            await run_in_threadpool(runner.pause, paused)
+        except FAILURES as error:
+            raise HTTPException(503, f"nothing was acknowledged: {error}") from None
+        return _json({"paused": paused})
+
     async def answer(request: Request) -> Response:
         started, learns = time.perf_counter(), request.scope["path"] == "/learn"
-        data, runner = await read_body(request), monitor.runner
-        if runner is None:
-            raise HTTPException(503, "the job is starting or recovering; try again shortly")
+        data, runner = await read_body(request), monitor.runner or await running()
         explains = bool(request.scope["query_string"]) and request.query_params.get(
             "explain", "false"
         ).lower() not in ("0", "false", "no")
@@ -81,6 +101,9 @@ def make_app(monitor: Monitor) -> ASGIApp:
     routes = [
         Route("/predict", answer, methods=["POST"]),
         Route("/learn", answer, methods=["POST"]),
+        Route("/pause", pause, methods=["POST"]),
+        Route("/resume", pause, methods=["POST"]),
+        Route("/ready", ready),
         Route("/health", health),
         Route("/metrics", metrics),
         Route("/status", lambda _: _json(monitor.status())),
@@ -123,7 +146,8 @@ def _score_at_once(runner: Runner, data: bytes) -> dict[str, Any] | None:
 def _answer(runner: Runner, data: bytes, learns: bool, explains: bool) -> tuple[Any, bool]:
     """A record or a list of them, and whether the events joined the stream."""
     schema = runner.engine.schema
-    names = tuple(name for name in list(schema.types) if name not in schema.left_out)
+    known = filter(None, [*schema.types, schema.model.reader.time])
+    names = tuple(dict.fromkeys(name for name in known if name not in schema.left_out))
     if not (learns or explains or schema.model.key) and (
         columns := read_known_columns(data, names)
     ):
@@ -166,6 +190,8 @@ def _records(
     given = dict(zip(records.places(), records.dicts(), strict=True))
     ids = schema.roles.cells(batch, "id")
     answers = [given.get(at) or {"id": ids[at], "accepted": True} for at in range(len(values))]
+    for at, cause in records.unused.items():
+        answers[at] |= {"accepted": False, "reason": cause}
     return _explained(answers, explanations), True
 
 

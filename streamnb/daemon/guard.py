@@ -29,7 +29,7 @@ class Guard:
             answer = JSONResponse({"error": "requests from other sites are refused"}, 403)
         elif self.token is None and not is_loopback(name):
             answer = JSONResponse({"error": "without a token, the Host must be localhost"}, 403)
-        elif not scope["trusted"] and scope["path"] != "/health":
+        elif not scope["trusted"] and scope["path"] not in ("/health", "/ready"):
             challenge = {"WWW-Authenticate": 'Basic realm="streamnb"'}
             answer = JSONResponse({"error": "send Authorization: Bearer TOKEN"}, 401, challenge)
         await answer(scope, receive, send)

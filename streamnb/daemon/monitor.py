@@ -10,17 +10,23 @@ from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessColl
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from streamnb.metrics import has_a_rare_class
 from streamnb.runner.runner import Runner
 from streamnb_connectors.records import Records
 
 _STUCK_AFTER_SECONDS = 15.0
-_POINTS = 400  # of the accuracy curve, which thins out as the stream grows
+STARTING = "starting"
+_ENOUGH_REJECTED = 20  # messages in a row
 _BUCKETS = (0.0001, 0.0005, 0.001, 0.005, 0.01, 0.05, 0.1, 0.5, 1, 5)
 _COUNTERS = {
     "rows": "Events in the stream.",
     "labelled": "Events whose label has been judged.",
     "rejected": "Messages that got an error record.",
     "drift_count": "Drifts found in the model's errors.",
+    "unanswered": "Events that were scored before anything was learned.",
+    "untaught": "Labels that taught nothing, as learning was paused.",
+    "input_change_count": "Changes found in the columns and the scores.",
+    "ids_dropped": "Quiet ids whose history was dropped to make room.",
     "keys_expired": "Keys that were dropped at the cap.",
     "values_dropped": "Categories and words that were dropped to make room.",
     "columns_dropped": "Columns that were dropped or turned away for lack of room.",
@@ -32,7 +38,7 @@ class Monitor(Collector):
 
     def __init__(self) -> None:
         self.runner: Runner | None = None
-        self.outage = "starting"
+        self.outage = STARTING
         self.registry = CollectorRegistry()
         shared: Any = {"namespace": "streamnb", "registry": self.registry}
         self.refused = Counter("http_refusals", "Refused requests.", ["status"], **shared)
@@ -45,15 +51,13 @@ class Monitor(Collector):
         self._requests = requests.labels("/predict"), requests.labels("/learn")
         self.scored = self._streamed = 0  # events outside the stream, and in it
         self._beat = time.monotonic()
-        self._curve: list[dict[str, Any]] = []
         self._rates: deque[tuple[float, int]] = deque(maxlen=301)
-        self._rows_apart = 1
+        self._rejected_in_a_row = 0
         ProcessCollector(registry=self.registry)
         self.registry.register(self)
 
     def attach(self, runner: Runner) -> None:
         runner.watch.on_batch = self._committed
-        self._curve = [point for point in self._curve if point["row"] <= runner.engine.position]
         self._beat, self.runner = time.monotonic(), runner
 
     def beat(self) -> None:
@@ -67,13 +71,11 @@ class Monitor(Collector):
     def _committed(self, records: Records, seconds: float) -> None:
         self._batches.observe(seconds)
         self._streamed += len(records)
-        if self.runner is None or not (engine := self.runner.engine).metrics.labelled:
-            return
-        if not self._curve or engine.position - self._curve[-1]["row"] >= self._rows_apart:
-            self._curve.append({"row": engine.position, **engine.metrics.rolling()})
-            if len(self._curve) > _POINTS:
-                self._curve = self._curve[::2]
-                self._rows_apart = 2 * (engine.position - self._curve[0]["row"]) // _POINTS
+        last_good = next(
+            (at for at in reversed(range(len(records))) if at not in records.refusals), None
+        )
+        before = self._rejected_in_a_row if last_good is None else -1 - last_good
+        self._rejected_in_a_row = before + len(records)
 
     def health(self) -> dict[str, Any]:
         runner = self.runner
@@ -85,12 +87,16 @@ class Monitor(Collector):
         problems += filter(None, [runner.outage])
         if (silence := time.monotonic() - self._beat) > _STUCK_AFTER_SECONDS:
             problems.append(f"a batch has been stuck for {silence:.0f} s")
-        warnings = [warning] if (warning := runner.watch.one_class_warning()) else []
+        rejecting = self._rejected_in_a_row >= min(_ENOUGH_REJECTED, max(runner.engine.position, 1))
+        warnings = runner.watch.warnings() + ["Learning is paused."] * runner.engine.paused
+        if rejecting:
+            warnings.insert(0, f"The last {self._rejected_in_a_row:,} messages were all rejected.")
         status = "failing" if problems else "ok"
         return {
             "status": status,
             "problems": problems,
             "warnings": warnings,
+            "rejecting": rejecting,
             "rows": runner.engine.position,
         }
 
@@ -98,17 +104,21 @@ class Monitor(Collector):
         runner, rates = self.runner, list(self._rates)
         if runner is None:
             return {"health": self.health()}
-        with runner.scoring:
-            engine = runner.engine
-            facts = {"summary": runner.summary(), "rolling": engine.metrics.rolling()}
-            facts |= {"predicted": dict(engine.predicted)}
+        if not runner.scoring.acquire(timeout=3):  # a batch that is stuck must not hide itself
+            return {"health": self.health(), "busy": True}
+        try:
+            engine, summary = runner.engine, runner.summary()
+            facts = {"summary": summary, "rolling": engine.metrics.rolling(), "scored": self.scored}
+            facts |= {"predicted": dict(engine.predicted), "curve": engine.metrics.curve()}
+            facts |= {"is_rare": has_a_rare_class(summary)}
             relies_on = list(engine.model.reliance().items())[:8]
+        finally:
+            runner.scoring.release()
         throughput = [
             {"seconds_ago": rates[-1][0] - now, "rate": (count - before) / (now - then)}
             for (then, before), (now, count) in pairwise(rates)
         ]
-        history = {"curve": list(self._curve), "throughput": throughput}
-        return {"health": self.health(), "relies_on": relies_on, **facts, **history}
+        return {"health": self.health(), "relies_on": relies_on, "throughput": throughput, **facts}
 
     def collect(self) -> Iterator[Metric]:
         yield _gauge("healthy", "1 while /health passes.", self.health()["status"] == "ok")
@@ -119,7 +129,9 @@ class Monitor(Collector):
             predicted, classes = dict(runner.engine.predicted), len(runner.job.model.classes)
         for name, meaning in _COUNTERS.items():
             yield CounterMetricFamily(
-                f"streamnb_{name.removesuffix('_count')}", meaning, summary.get(name, 0)
+                f"streamnb_{name.removesuffix('_count').replace('change', 'changes')}",
+                meaning,
+                summary.get(name, 0),
             )
         yield CounterMetricFamily(
             "streamnb_http_scored", "Events scored outside the stream.", self.scored
@@ -130,7 +142,26 @@ class Monitor(Collector):
         yield _gauge("classes", "Classes learned.", classes)
         for name, value in rolling.items():
             yield _gauge(f"rolling_{name}", "Over the last 1,000 labelled events.", value)
+        for name in "average_precision", "roc_auc":
+            yield _gauge(name, "For the class asked for, or else the rarer of two.", summary[name])
+        for name in "flagged", "precision", "recall":
+            by_threshold = {
+                f"{row['threshold']:g}": row[name] or 0 for row in summary["thresholds"]
+            }
+            yield _by_label(
+                GaugeMetricFamily,
+                f"threshold_{name}",
+                "At each threshold.",
+                "threshold",
+                by_threshold,
+            )
+        yield _gauge("paused", "1 while learning is paused.", summary["paused"])
         late = dict(summary.get("labels", {}))
+        yield _gauge(
+            "wait_for_95_percent_seconds",
+            "Once labels have come late.",
+            late.pop("wait_for_95_percent", None),
+        )
         yield _gauge("waiting_events", "Events waiting for their labels.", late.pop("waiting", 0))
         yield _gauge(
             "join_rate",

@@ -16,7 +16,13 @@ _RECORD = {
         "probabilities": {"type": "object", "additionalProperties": {"type": "number"}},
         "probability": {"type": ["number", "null"], "description": "Of the class asked for."},
         "explanation": {"type": "object"},
-        "accepted": {"const": True, "description": "The message was an earlier event's label."},
+        "fields": {"type": "object", "description": "The columns that --keep names."},
+        "reasons": {"type": "array", "items": {"type": "object"}},
+        "accepted": {
+            "type": "boolean",
+            "description": "For an earlier event's label: whether it counts.",
+        },
+        "reason": {"type": "string", "description": "Why a label was not accepted."},
         "error": {"type": "string"},
         "raw": {"type": ["string", "null"]},
     },
@@ -68,6 +74,9 @@ def description() -> dict[str, Any]:
             "/health": _get(
                 "Whether the job is moving.", **{"503": {"description": "It is stuck."}}
             ),
+            "/ready": _get("Whether it can answer.", **{"503": {"description": "It is starting."}}),
+            "/pause": {"post": _get("Stop learning. Scoring goes on.")["get"]},
+            "/resume": {"post": _get("Start learning again.")["get"]},
             "/metrics": _get("Prometheus metrics."),
             "/status": _get("All that the dashboard shows, as JSON."),
             "/": _get("The dashboard."),

@@ -14,13 +14,15 @@ import uvicorn
 from streamnb.config import HttpSettings, Settings
 from streamnb.errors import ModelFileError, SettingsError, StreamNBError
 from streamnb.models import registry
+from streamnb.runner.compiling import warm_up
 from streamnb.runner.job import make_job
 from streamnb.runner.runner import Runner
 from streamnb.runner.supervise import supervise
 
 from .app import make_app
+from .connections import limited_protocol, raise_the_limit
 from .guard import Guard
-from .monitor import Monitor
+from .monitor import STARTING, Monitor
 
 log = logging.getLogger("streamnb")
 
@@ -41,17 +43,19 @@ def serve(settings: Settings, stopping: threading.Event) -> dict[str, Any] | Non
         "lifespan": "off",
         "proxy_headers": False,
         "server_header": False,
+        "http": limited_protocol(raise_the_limit()),
     }
     server = uvicorn.Server(uvicorn.Config(app, ws="none", timeout_graceful_shutdown=3, **options))
     thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
 
     def each_step(runner: Runner) -> None:
+        is_first = monitor.runner is None and monitor.outage == STARTING
         if monitor.runner is not runner:
+            warm_up(runner.job)
             runner.engine.scorer.warm_up()
             monitor.attach(runner)
-        if thread.ident is None:
+        if is_first:
             gc.freeze()  # a full collection of all that was imported would hold requests up
-            thread.start()
             host, port = listener.getsockname()[:2]
             log.info("Listening on http://%s:%d/", f"[{host}]" if ":" in host else host, port)
         monitor.beat()
@@ -61,6 +65,7 @@ def serve(settings: Settings, stopping: threading.Event) -> dict[str, Any] | Non
     def on_outage(cause: str) -> None:
         monitor.runner, monitor.outage = None, cause
 
+    thread.start()
     try:
         return supervise(
             lambda: make_job(settings, learns=learns, follows=True),
@@ -69,9 +74,8 @@ def serve(settings: Settings, stopping: threading.Event) -> dict[str, Any] | Non
             on_outage,
         )
     finally:
-        server.should_exit = True
-        if thread.ident is not None:
-            thread.join(5)
+        server.should_exit, monitor.outage = True, "stopping"
+        thread.join(5)
         listener.close()
 
 

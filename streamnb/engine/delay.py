@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamnb.features.rows import Rows, concatenate
-from streamnb.kernels.shapes import Array
+from streamnb.kernels.shapes import Array, concatenated
 from streamnb.kernels.work import SCORE
 from streamnb.models.steps import put_in_learning, take_out_learning
 
+from .migration import upgraded_guesses
 from .plan import Plan
 
 
@@ -42,7 +43,7 @@ class Delay:
         plan.steps = put_in_learning(
             plan.steps,
             ticks,
-            np.concatenate([earlier, later[:ready]]),
+            concatenated([earlier, later[:ready]]),
             np.r_[earlier_due, due[:ready]],
         )
 
@@ -56,7 +57,7 @@ class Delay:
             if count < len(held.due):
                 self._queue.appendleft(held.part(slice(count, None)))
         first = plan.attach([held.rows for held in taken], [held.guesses for held in taken])
-        steps = np.concatenate([plan.steps[:0], *(held.steps for held in taken)])
+        steps = concatenated([plan.steps[:0], *(held.steps for held in taken)])
         steps["row"] = first + np.arange(len(steps))
         return steps, np.concatenate([np.zeros(0), *(held.due for held in taken)])
 
@@ -65,7 +66,7 @@ class Delay:
         steps, due = self._to_hold
         if len(steps):
             rows = plan.rows.take(steps["row"]).compacted()
-            self._queue.append(_Held(rows, steps, plan.guesses[steps["row"]], due))
+            self._queue.append(_Held(rows, steps, plan.guesses.take(steps["row"]), due))
 
     def export(self) -> tuple[dict[str, Any], dict[str, Array]]:
         if not self._queue:
@@ -88,4 +89,6 @@ class Delay:
                 n.removeprefix("notes."): a for n, a in arrays.items() if n.startswith("notes.")
             }
             rows = Rows(header["number_names"], numbers, header["string_names"], spans, text, notes)
-            self._queue.append(_Held(rows, arrays["steps"], arrays["guesses"], arrays["due"]))
+            self._queue.append(
+                _Held(rows, arrays["steps"], upgraded_guesses(arrays["guesses"]), arrays["due"])
+            )

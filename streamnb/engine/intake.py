@@ -7,10 +7,9 @@ import numpy as np
 
 from streamnb.engine.messages import Messages
 from streamnb.features.labels import TOO_MANY, Labels
-from streamnb.features.rows import Rows
+from streamnb.kernels import timeline
 from streamnb.kernels.shapes import Array
 from streamnb.limits import MAX_CLASSES
-from streamnb.models.model import Model
 
 _DAY = 86_400.0  # more than any time zone is ahead
 _TEN_YEARS = 3650 * _DAY
@@ -18,29 +17,52 @@ _NEVER = -1e11  # the time of messages that come before the first that has one
 
 
 class Intake:
-    def __init__(self, has_event_times: bool) -> None:
-        self.has_event_times = has_event_times
-        self.now = -np.inf  # the latest time of any message
+    """A time that is more than `leap` seconds after the one before may be a stray one."""
+
+    def __init__(self, has_event_times: bool, leap: float) -> None:
+        self.has_event_times, self.leap = has_event_times, leap
+        self._time = np.zeros(1, timeline.TIME)
+        self._time["latest"], self._time["agreed"] = _NEVER, 1 << 30
+
+    @property
+    def latest(self) -> float:
+        """The latest time that a message has had."""
+        return float(self._time["latest"][0])
+
+    @property
+    def now(self) -> float:
+        """The time that waits go by."""
+        return self.latest + float(self._time["offset"][0])
 
     def advance_time(self, messages: Messages, clock: float) -> None:
-        times = messages.times.copy()
+        times = messages.times.astype(np.float64)
         times[list(messages.errors)] = np.nan
-        wild = are_wild(times, self.now, clock)
+        wild = are_wild(times, self.latest, clock)
         for row in np.flatnonzero(wild).tolist():
             messages.errors[row] = "its time is far in the future"
         times[wild] = np.nan
-        self.has_event_times |= not np.isnan(times).all()
-        if not self.has_event_times:
-            self.now = max(self.now, clock)
-        messages.times = np.fmax.accumulate(np.fmax(times, max(self.now, _NEVER)))
-        if len(times):
-            self.now = float(messages.times[-1])
+        self.has_event_times = self.has_event_times or not np.isnan(times).all()
+        if (
+            not self.has_event_times
+        ):  # when the clock is put back, the waits go on from where they are
+            self._time["offset"] += max(self.latest - clock, 0)
+            self._time["latest"] = clock
+        timeline.advance(self._time, times, self.leap)
+        messages.times = times
+
+    def at(self, clock: float) -> float:
+        """What `now` would be at this time by the clock."""
+        return self.now + max(clock - self.latest, 0)
 
     def export(self) -> dict[str, Any]:
-        return {"has_event_times": self.has_event_times, "now": self.now}
+        return {"has_event_times": self.has_event_times, "time": self._time[0].tolist()}
 
     def restore(self, header: Mapping[str, Any]) -> None:
-        self.has_event_times, self.now = header["has_event_times"], header["now"]
+        self.has_event_times = header["has_event_times"]
+        if "time" in header:
+            self._time[0] = tuple(header["time"])
+        else:  # formats 1 and 2
+            self._time["latest"] = max(header["now"], _NEVER)
 
 
 def are_wild(times: Array, now: float, clock: float) -> Array:
@@ -68,18 +90,3 @@ def number_labels(messages: Messages, labels: Labels) -> None:
     if len(labels.values) >= MAX_CLASSES:
         refused = np.flatnonzero((places >= 0) & (messages.labels < 0))
         messages.errors |= dict.fromkeys(refused.tolist(), TOO_MANY)
-
-
-def are_bare(rows: Rows, model: Model) -> Array:
-    """Which rows have no features, apart from their key and the parts of their time."""
-    time = model.reader.time and model.reader.known_name(model.reader.time)
-    passed_over = (model.key, f"{time}.hour", f"{time}.weekday")
-    numbers, strings = (
-        [at for at, name in enumerate(names) if name not in passed_over]
-        for names in (rows.number_names, rows.string_names)
-    )
-    bare = np.asarray(np.isnan(rows.numbers[:, numbers[:1]]).all(axis=1))
-    suspects = rows.take(np.flatnonzero(bare))
-    no_numbers = np.isnan(suspects.numbers[:, numbers]).all(axis=1)
-    bare[bare] = no_numbers & ~suspects.has_strings(strings).any(axis=1)
-    return bare

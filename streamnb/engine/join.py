@@ -1,273 +1,205 @@
 """Joins late labels to their events by id.
 
 With an assumed class, every event is learned when its wait ends, labelled or not. Learning the
-reported ones sooner would show the model too many of them, and inflate its scores.
+reported ones sooner would show the model too many of them, and inflate its scores. A report joins
+the history of its event's ids at once all the same.
 """
 
-from collections import Counter, deque
 from collections.abc import Iterator, Mapping
-from itertools import repeat
 from typing import Any
 
-import msgspec
 import numpy as np
 
 from streamnb.errors import StreamNBError
-from streamnb.features.rows import Rows
-from streamnb.features.tables import as_list
-from streamnb.features.values import Flat, is_missing, text_of
+from streamnb.kernels import joining
+from streamnb.kernels.joining import AGES, BOOK, COUNTS, ENTRY, MADE, RULES, WAITING
 from streamnb.kernels.judge import GUESS
-from streamnb.kernels.shapes import Array
-from streamnb.kernels.work import LEARN, SCORE, STEP
+from streamnb.kernels.reference import call
+from streamnb.kernels.shapes import Array, concatenated
+from streamnb.kernels.work import LEARN, RETRACT, STEP
+from streamnb.limits import MAX_CELLS
 
-from .ledger import EARLY_LABEL, JOINED, WAITING, Ledger, WaitingEntry
-from .messages import Column, Messages
-from .plan import Plan, new_plan
+from .ledger import Ledger
+from .messages import Messages
+from .migration import move_waiting_events
+from .plan import Plan, hashes_of, keep_with_events, new_plan
 
-COUNTS = (
-    "waiting", "joined", "expired", "assumed", "early_labels", "unmatched_labels",
-    "repeated_labels", "repeated_events", "events_without_id",
-)  # fmt: skip
-_MOST_DUE = 8192  # entries that end their wait in one plan, which bounds memory after a long gap
-
-
-class Stored(msgspec.Struct, array_like=True, gc=False):
-    """An event as it was scored."""
-
-    features: Flat
-    weight: float
-    guess: tuple[int, float, int, int, int]
-    probabilities: tuple[float, ...]
+_MOST_DUE = 32_768  # entries that end their wait in one plan, which bounds memory after a long gap
 
 
 class Join:
-    def __init__(self, ledger: Ledger, wait: float, assumed: int) -> None:
-        self.ledger, self.wait, self.assumed = ledger, wait, assumed
-        self.last = self.ended = 0  # the newest entry, and the newest whose wait has ended
-        self.least_deadline = -np.inf  # deadlines must rise, even if the wait has been shortened
-        self.counts = Counter(dict.fromkeys(COUNTS, 0))
-        self._decode = msgspec.msgpack.Decoder(Stored).decode
+    """If it `reveals`, the model has a history, which is to hear of each label as it comes."""
 
-    def is_needed(self, messages: Messages, bare: Array) -> bool:
+    def __init__(
+        self, ledger: Ledger, wait: float, assumed: int, reveals: bool, delays: bool
+    ) -> None:
+        self.ledger, self.wait, self.assumed = ledger, wait, assumed
+        self.reveals, self.delays = reveals, delays
+        self.book, self.ages = np.zeros(1, BOOK), np.zeros(AGES, np.int64)
+        self.least_deadline = -np.inf  # deadlines must rise, even if the wait has been shortened
+        self.width = 1  # the most cells that an event has had lately
+        self._next_deadline = -np.inf  # no wait ends before it
+
+    @property
+    def last(self) -> int:
+        """The number of the newest entry."""
+        return int(self.book["last"][0])
+
+    @property
+    def ended(self) -> int:
+        """The number of the newest entry whose wait has ended."""
+        return int(self.book["ended"][0])
+
+    def is_needed(self, messages: Messages, reports: Array) -> bool:
         """Labelled events need no join, unless something is waiting."""
-        plain = (messages.labels >= 0) & ~messages.only_labels & ~bare
+        plain = (messages.labels >= 0) & ~messages.only_labels & ~reports
         return self.ended < self.last or self.assumed >= 0 or not plain.all()
 
     def is_due(self, now: float) -> bool:
-        return self.ended < self.last and bool(self.ledger.following(self.ended, now, 1))
+        return bool(len(self._due(now, 1)))
+
+    def _due(self, until: float, most: int) -> Array:
+        """The next entries, as far as their deadlines are reached by `until`."""
+        entries, count = np.zeros(0, ENTRY), min(most, 256)
+        while until >= self._next_deadline and self.ended < self.last:
+            entries = self.ledger.entries(
+                np.arange(self.ended, min(self.ended + count, self.last)) + 1
+            )
+            self._next_deadline = float(entries["deadline"][0])
+            if len(entries) < count or count == most or entries["deadline"][-1] > until:
+                break
+            count = min(16 * count, most)
+        return entries[: np.searchsorted(entries["deadline"], until, "right")]
 
     def rounds(
-        self,
-        messages: Messages,
-        bare: Array,
-        unfit: Mapping[int, str],
-        now: float,
-        ends_waits: bool,
+        self, messages: Messages, kinds: Array, unfit: Array, now: float, ends_waits: bool
     ) -> Iterator[Round]:
-        """Rounds that cover the messages. Each must be closed before the next is asked for.
-
-        A round is shorter than the wait, so that nothing both starts and ends its wait in one.
-        """
-        assert messages.ids is not None
-        ids = _as_keys(messages.ids)
-        times, start = messages.times, 0
+        """Rounds that cover the messages, and fill in their `kinds`. Close each before the next."""
+        hashes, times, start = hashes_of(messages.ids), messages.times, 0
+        until = times[-1] if len(times) else now
+        self.width = max(
+            len(messages.rows.number_names) + len(messages.rows.string_names), self.width
+        )
         while True:
-            until = times[-1] if len(times) else now
-            due = (
-                self.ledger.following(self.ended, until, _MOST_DUE)
-                if ends_waits and self.ended < self.last
-                else []
+            most = min(max(MAX_CELLS // self.width, 256), _MOST_DUE)
+            due = self._due(until if ends_waits else -np.inf, most)
+            # If more waits end than one round may take, it stops at the last of its own.
+            horizon = due["deadline"][-1] if len(due) == most else np.inf
+            here = slice(start, max(int(np.searchsorted(times, horizon)), start))
+            yield Round(
+                self,
+                messages,
+                here,
+                hashes[here],
+                kinds[here],
+                unfit[here],
+                due,
+                min(until, horizon),
+                ends_waits,
             )
-            horizon = times[start] + self.wait if len(times) else np.inf
-            if len(due) == _MOST_DUE:
-                horizon = min(horizon, due[-1].deadline)
-            stop = max(int(np.searchsorted(times, horizon)), start)
-            round_ = Round(self, messages, start, stop, ids, due)
-            for at in range(start, stop):
-                round_.take(at, bool(bare[at]), unfit.get(at))
-            if stop == start:
-                round_.end_waits(times[start] if len(times) else now)
-            yield round_
-            if (start := stop) == len(times) and (len(times) or len(due) < _MOST_DUE):
+            start = here.stop
+            if len(due) < most:
                 return
 
+    def wait_for(self, share: float) -> float:
+        """The wait, in seconds, that would have caught this share of the labels so far."""
+        return float(
+            2 ** ((np.searchsorted(np.cumsum(self.ages), share * self.ages.sum()) + 1) / 8) - 1
+        )
+
     def summary(self) -> dict[str, Any]:
-        counts = self.counts
+        counts = {name: int(self.book[name][0]) for name in COUNTS}
         decided = counts["joined"] + counts["expired"] + counts["assumed"] + counts["waiting"]
-        return {**counts, "join_rate": counts["joined"] / decided if decided else None}
+        advice = {"wait_for_95_percent": self.wait_for(0.95)} if counts["late_labels"] else {}
+        return {**counts, "join_rate": counts["joined"] / decided if decided else None, **advice}
 
     def export(self) -> dict[str, Any]:
-        return {"last": self.last, "ended": self.ended, "counts": self.counts}
+        counts = {name: int(self.book[name][0]) for name in COUNTS}
+        return {
+            "last": self.last,
+            "ended": self.ended,
+            "counts": counts,
+            "ages": self.ages.tolist(),
+        }
 
-    def restore(self, header: Mapping[str, Any], assumed: int) -> None:
-        self.assumed = assumed
-        self.last, self.ended, self.counts = (
-            header["last"],
-            header["ended"],
-            Counter(header["counts"]),
-        )
-        if newest := self.ledger.following(self.last - 1, np.inf, 1):
-            self.least_deadline = newest[0].deadline
-        if self.ended < self.last and self.ledger.last() < self.last:
+    def restore(self, header: Mapping[str, Any]) -> None:
+        """Go back to where a checkpoint stood, or with an empty `header` to the start."""
+        for name, count in ({"last": 0, "ended": 0} | header.get("counts", {})).items():
+            self.book[name] = header.get(name, count)
+        self.ages[:] = header.get("ages", 0)
+        move_waiting_events(self.ledger, self.wait)
+        self.ledger.rewind(self.last, self.ended)
+        if not self.ledger.holds(self.ended + 1, self.last):
             raise StreamNBError(
-                f"{self.ledger.path} has lost waiting events that the checkpoint needs"
+                f"{self.ledger.folder} has lost waiting events that the checkpoint needs"
             )
-
-
-def _as_keys(ids: Column) -> list[str | None]:
-    """Ids as the ledger holds them. SQLite would end a text at a NUL."""
-    if not isinstance(ids, list) and ids.dtype.is_integer():
-        return ids.cast(str).to_list()
-    return [None if is_missing(i) else text_of(i).replace("\0", "\u2400") for i in as_list(ids)]
+        if self.ended < self.last:
+            self.least_deadline = self.ledger.entries(np.array([self.last]))["deadline"][0]
 
 
 class Round:
-    """Decides what each message in a stretch is, and what is learned when."""
+    """What is to be done for one stretch of messages."""
 
     def __init__(
-        self,
-        join: Join,
-        messages: Messages,
-        start: int,
-        stop: int,
-        ids: list[Any],
-        due: list[WaitingEntry],
-    ) -> None:
-        self.join, self.messages, self.start, self.stop, self.ids = join, messages, start, stop, ids
-        self.due, self.counts = deque(due), join.counts
-        self.times, self.labels = (
-            messages.times[start:stop].tolist(),
-            messages.labels[start:stop].tolist(),
+        self, join: Join, messages: Messages, here: slice, hashes: Array, kinds: Array, unfit: Array,
+        due: Array, until: float, ends_waits: bool,
+    ) -> None:  # fmt: skip
+        self.join, self.start, rows = join, here.start, len(hashes)
+        ids, places = np.unique_inverse(
+            np.concatenate([hashes, due["hash"], np.zeros(1, np.uint64)])
         )
-        self.only_labels = messages.only_labels[start:stop].tolist()
-        weights = messages.weights
-        self.weights = [1.0] * (stop - start) if weights is None else weights[start:stop].tolist()
-        wanted = {*ids[start:stop], *(entry.id for entry in due if entry.kind != JOINED)} - {None}
-        known = join.ledger.about(wanted, join.ended) if join.ended < join.last else []
-        self.latest = {entry.id: entry for entry in known}
-        self.steps: list[tuple[int, int, int, int, float]] = []
-        self.recalled: list[tuple[Stored, int]] = []
-        self.added: list[WaitingEntry] = []
-        self.rows_of: dict[int, int] = {}  # the rows of the entries that start waiting here
-        self.not_events: list[int] = []
-
-    def take(self, at: int, bare: bool, unfit: str | None) -> None:
-        row, key = at - self.start, self.ids[at]
-        label, now = self.labels[row], self.times[row]
-        if self.due:
-            self.end_waits(now)
-        if at in self.messages.errors:
-            return
-        entry = self.latest.get(key)
-        known_event = entry is not None and entry.kind != EARLY_LABEL
-        if self.only_labels[row] or (label >= 0 and key is not None and (bare or known_event)):
-            if label < 0 or key is None:
-                self.messages.errors[at] = f"the {'label' if label < 0 else 'id'} is missing"
-            else:
-                self.not_events.append(at)
-                self._take_label(key, entry, label, now)
-        elif unfit:
-            self.messages.errors[at] = unfit
-        else:
-            self._take_event(row, key, entry, label, now)
-
-    def _take_label(self, key: str, entry: WaitingEntry | None, label: int, now: float) -> None:
-        if entry is None:
-            self.counts["early_labels"] += 1
-            self._add(key, EARLY_LABEL, now, label)
-        elif entry.kind != WAITING or entry.label >= 0:
-            self.counts["repeated_labels"] += 1
-        else:
-            self.counts["joined"] += 1
-            self.counts["waiting"] -= 1
-            self._add(key, JOINED, now, label)
-            if self.join.assumed < 0:
-                self._learn(entry, label)
-
-    def _take_event(
-        self, row: int, key: str | None, entry: WaitingEntry | None, label: int, now: float
-    ) -> None:
-        holds = self.join.assumed >= 0
-        if entry is not None and entry.kind == EARLY_LABEL:
-            self.counts["joined" if label < 0 else "repeated_labels"] += 1
-            label = entry.label if label < 0 else label
-            if not holds:
-                self._add(entry.id, JOINED, now, label)
-        elif entry is not None:
-            self.counts["repeated_events"] += 1
-            key = None
-        elif label < 0:
-            self.counts["events_without_id" if key is None else "waiting"] += 1
-        if key is not None and (label < 0 or holds):
-            self.rows_of[self._add(key, WAITING, now, label)], label = row, -1
-        self.steps.append((SCORE | LEARN * (label >= 0), row, 0, label, self.weights[row]))
-
-    def end_waits(self, now: float) -> None:
-        while self.due and self.due[0].deadline <= now:
-            entry = self.due.popleft()
-            self.join.ended, latest = entry.number, self.latest.get(entry.id, entry)
-            alone = latest.number == entry.number
-            if alone:
-                self.latest.pop(entry.id, None)
-            if entry.kind == EARLY_LABEL:
-                self.counts["unmatched_labels"] += alone
-            elif entry.kind == WAITING:
-                label = latest.label
-                if label < 0:
-                    label = self.join.assumed
-                    self.counts["expired" if label < 0 else "assumed"] += 1
-                    self.counts["waiting"] -= 1
-                if self.join.assumed >= 0:
-                    self._learn(entry, label)
-
-    def _add(self, key: str, kind: int, now: float, label: int) -> int:
-        self.join.last += 1
-        deadline = max(now + self.join.wait, self.join.least_deadline)
-        self.latest[key] = entry = WaitingEntry(self.join.last, key, kind, deadline, label, None)
-        self.added.append(entry)
-        return entry.number
-
-    def _learn(self, entry: WaitingEntry, label: int) -> None:
-        if entry.event is None:
-            row = self.rows_of[entry.number]
-            weight = self.weights[row]
-        else:
-            stored = self.join._decode(entry.event)
-            row, weight = self.stop - self.start + len(self.recalled), stored.weight
-            self.recalled.append((stored, label))
-        self.steps.append((LEARN, row, 0, label, weight))
+        latest, rules, made = join.ledger.latest(ids), np.zeros(1, RULES), np.zeros(1, MADE)
+        latest["hash"], made["due"] = ids, len(due)
+        rules["wait"], rules["least_deadline"], rules["assumed"] = (
+            join.wait,
+            join.least_deadline,
+            join.assumed,
+        )
+        rules["reveals"], rules["reveals_own"] = join.reveals, join.reveals and not join.delays
+        rules["ends_waits"], most = ends_waits, 3 * rows + len(due)
+        self.state = state = joining.Round(
+            join.book, rules, join.ages, latest, kinds, unfit, np.where(hashes, places[:rows], -1),
+            np.ascontiguousarray(messages.times[here]), np.ascontiguousarray(messages.labels[here]),
+            concatenated([due, np.zeros(rows, ENTRY)]), np.r_[places[rows:-1], np.zeros(rows, np.int64)],
+            made, np.zeros(most, STEP), np.zeros(rows, ENTRY), np.zeros(rows, np.int64), np.zeros(most, np.int64),
+        )  # fmt: skip
+        call(joining.decide, state, float(until))
+        self.rows = messages.rows.take(here)
+        self.weights = np.ones(rows) if messages.weights is None else messages.weights[here]
 
     def plan(self, class_of_label: Array) -> Plan:
         """`class_of_label` gives each label's place among the model's classes, or -1."""
-        plan = new_plan(
-            self.messages.rows.take(slice(self.start, self.stop)), np.array(self.steps, STEP)
-        )
-        if self.recalled:
-            guesses = np.array([stored.guess for stored, _ in self.recalled], GUESS)
-            places = class_of_label.tolist()
-            guesses["probability"] = [
-                stored.probabilities[places[label]]
-                if 0 <= places[label] < len(stored.probabilities)
-                else 0
-                for stored, label in self.recalled
-            ]
-            plan.attach(
-                [Rows.of_events([stored.features for stored, _ in self.recalled])], [guesses]
+        made, weights = self.state.made[0], self.weights
+        plan = new_plan(self.rows, steps := self.state.steps[: made["steps"]])
+        if made["recalled"]:
+            rows = self.join.ledger.events(self.state.recalled[: made["recalled"]])
+            guesses, shares = (
+                rows.notes.pop("guesses").view(GUESS)[:, 0],
+                rows.notes.pop("probabilities"),
             )
+            is_judged = (steps["row"] >= plan.scored) & (steps["action"] & LEARN > 0)
+            judged, classes = (
+                steps["row"][is_judged] - plan.scored,
+                class_of_label[steps["label"][is_judged]],
+            )
+            known = (classes >= 0) & (classes < shares.shape[1])
+            guesses["probability"] = 0
+            guesses["probability"][judged[known]] = shares[judged[known], classes[known]]
+            weights = np.r_[weights, rows.notes.pop("weights")]
+            plan.attach([rows], [guesses])
+        steps["weight"] = np.where(
+            steps["action"] == RETRACT, steps["weight"], weights[steps["row"]]
+        )
         return plan
 
     def close(self, plan: Plan, probabilities: Array) -> None:
         """Store the new entries, now that their events have been scored."""
-        rows = np.fromiter(self.rows_of.values(), np.int64)
-        columns = (
-            plan.rows.take(rows).events(),
-            [self.weights[row] for row in self.rows_of.values()],
-            plan.guesses[rows].tolist(),
-            zip(*np.fmax(probabilities[rows], 0).T.tolist(), strict=True)
-            if probabilities.size
-            else repeat(()),
-        )
-        events = map(msgspec.msgpack.Encoder().encode, map(Stored, *columns, strict=False))
-        for entry in self.added:
-            entry.event = next(events) if entry.kind == WAITING else None
-        self.join.ledger.add(self.added)
+        added, join = self.state.added[: self.state.made["added"][0]], self.join
+        if len(added):
+            holders = np.flatnonzero((added["kind"] == WAITING) & (added["number"] > join.ended))
+            rows = self.state.added_rows[holders]
+            events = plan.rows.take(rows)
+            keep_with_events(
+                events, self.weights[rows], plan.guesses.take(rows), probabilities[rows]
+            )
+            join.ledger.add(added, holders, events, join.ended)

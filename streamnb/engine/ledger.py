@@ -1,106 +1,132 @@
 """The events and labels that are waiting for each other, on disk.
 
-It is a log of entries that never change. So going back to a checkpoint is deleting the later entries,
-and a checkpoint costs the same however many are waiting.
+It is a log of entries that never change. So going back to a checkpoint is cutting off the later
+entries, and a checkpoint costs the same however many are waiting.
 """
 
-import contextlib
-import sqlite3
-from collections.abc import Iterable, Iterator
-from itertools import starmap, takewhile
-from operator import attrgetter
+import shutil
+import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
-import msgspec
+import numpy as np
 
-from streamnb.errors import StreamNBError
-from streamnb.storage import PRIVATE
+from streamnb.features.rows import Rows, concatenate
+from streamnb.kernels.joining import ENTRY, REMEMBERED, look_up
+from streamnb.kernels.shapes import Array
+from streamnb.storage import sync_folder
 
-WAITING, EARLY_LABEL, JOINED = range(3)
+from .segment import WHOLE, Segment
 
-
-class WaitingEntry(msgspec.Struct, gc=False):  # the collector would spend longer on them than we do
-    number: int
-    id: str
-    kind: int
-    deadline: float  # rises with `number`
-    label: int  # its number in the table of labels, or -1
-    event: bytes | None
+_SEGMENT_BYTES = 16 << 20  # or more in a large ledger, so that few files are open
+_MOST_SLOTS_IN_MEMORY = 1 << 22
+_AT_ONCE = 1 << 18
 
 
 class Ledger:
-    """Without a path it is a temporary file, which SQLite deletes."""
+    def __init__(self, folder: Path | None) -> None:
+        self.folder = folder
+        self._open()
 
-    def __init__(self, path: Path | None) -> None:
-        self.path = path
-        if path:
-            path.touch(PRIVATE)
-        with self._reporting():
-            self._db = sqlite3.connect(path or "", isolation_level=None, check_same_thread=False)
-            self._db.executescript(f"""
-                PRAGMA journal_mode = {"WAL" if path else "OFF"};
-                PRAGMA synchronous = NORMAL;
-                PRAGMA cache_size = -65536;
-                CREATE TABLE IF NOT EXISTS facts (
-                    number INTEGER PRIMARY KEY, id TEXT, kind INT, deadline REAL, label INT, event BLOB
-                );
-                CREATE INDEX IF NOT EXISTS facts_by_id ON facts (id);
-            """)
+    def _open(self) -> None:
+        paths = sorted(self.folder.glob("waiting-*.entries")) if self.folder else []
+        self._segments = [Segment(self.folder, int(path.stem.partition("-")[2])) for path in paths]
+        self._index = np.zeros((1, 2), np.uint64)  # each id's latest entry
+        self._indexed = 0
 
-    @contextlib.contextmanager
-    def _reporting(self) -> Iterator[None]:
-        try:
-            yield
-        except sqlite3.Error as error:
-            raise StreamNBError(f"{self.path or 'the store of waiting events'}: {error}") from error
+    def holds(self, first: int, last: int) -> bool:
+        """Whether it has all of the entries between these numbers."""
+        spans = (min(s.last, last) - max(s.first, first) + 1 for s in self._segments)
+        return sum(max(span, 0) for span in spans) > last - first
 
-    def about(self, ids: Iterable[str], after: int) -> list[WaitingEntry]:
-        """The entries on these ids that come after a number, each id's in order."""
-        wanted = msgspec.json.encode(sorted(ids)).decode()
-        query = (
-            "SELECT facts.* FROM json_each(?) AS ids CROSS JOIN facts ON facts.id = ids.value "
-            "WHERE number > ?"
-        )
-        with self._reporting():
-            entries = starmap(WaitingEntry, self._db.execute(query, (wanted, after)))
-            return sorted(entries, key=attrgetter("number"))
+    def _by_segment(self, numbers: Array) -> Iterator[tuple[Segment, Array]]:
+        places = np.searchsorted([s.first for s in self._segments], numbers, "right") - 1
+        for place in np.flatnonzero(np.bincount(places[places >= 0])).tolist():
+            yield self._segments[place], np.flatnonzero(places == place)
 
-    def following(self, after: int, until: float, limit: int) -> list[WaitingEntry]:
-        """The next entries, as far as their deadlines are reached by `until`."""
-        with self._reporting():
-            rows = self._db.execute("SELECT * FROM facts WHERE number > ? LIMIT ?", (after, limit))
-            entries = list(
-                takewhile(lambda entry: entry.deadline <= until, starmap(WaitingEntry, rows))
-            )
-            rows.close()
-        return entries
+    def entries(self, numbers: Array) -> Array:
+        """A number that is not held, such as 0, gives an entry of zeros."""
+        found = np.zeros(len(numbers), WHOLE)
+        for segment, which in self._by_segment(numbers):
+            found[which] = segment.entries(numbers[which])
+        return found.view(ENTRY)
 
-    def add(self, entries: list[WaitingEntry]) -> None:
-        if entries:
-            with self._reporting():
-                self._db.execute("BEGIN")
-                self._db.executemany(
-                    "INSERT INTO facts VALUES (?, ?, ?, ?, ?, ?)",
-                    map(msgspec.structs.astuple, entries),
-                )
-                self._db.execute("COMMIT")
+    def latest(self, hashes: Array) -> Array:
+        """The latest entry on each id."""
+        look_up(self._index, hashes, numbers := np.empty(len(hashes), np.uint64), False)
+        return self.entries(numbers.view(np.int64))
 
-    def last(self) -> int:
-        with self._reporting():
-            return int(self._db.execute("SELECT coalesce(max(number), 0) FROM facts").fetchone()[0])
+    def events(self, numbers: Array) -> Rows:
+        """The events that these entries hold."""
+        entries, parts, places = self.entries(numbers), [], []
+        for segment, which in self._by_segment(numbers):
+            layouts = entries["layout"][which]
+            for layout in np.unique_values(layouts).tolist():
+                places.append(which[layouts == layout])
+                parts.append(segment.events(layout, entries["offset"][places[-1]]))
+        rows = concatenate(parts)
+        return rows if len(parts) == 1 else rows.take(np.argsort(np.concatenate(places)))
 
-    def rewind(self, last: int) -> None:
-        with self._reporting():
-            self._db.execute("DELETE FROM facts WHERE number > ?", (last,))
+    def add(self, entries: Array, holders: Array, events: Rows, ended: int) -> None:
+        sizes = [s.event_bytes + s.count * ENTRY.itemsize for s in self._segments]
+        first = int(entries["number"][0])
+        if (
+            not sizes
+            or sizes[-1] > max(_SEGMENT_BYTES, sum(sizes) / 12)
+            or self._segments[-1].last + 1 != first
+        ):
+            self._segments.append(Segment(self.folder, first))
+        self._segments[-1].add(entries, holders, events)
+        if 10 * (self._indexed + len(entries)) > 7 * len(self._index):
+            self._reindex(ended)
+        else:
+            self._store(entries)
 
-    def discard(self, through: int) -> None:
-        """Delete entries that no checkpoint needs any more. Their pages are used again."""
-        with self._reporting():
-            self._db.execute("DELETE FROM facts WHERE number <= ?", (through,))
+    def _store(self, entries: Array) -> None:
+        look_up(self._index, entries["hash"].copy(), entries["number"].astype(np.uint64), True)
+        self._indexed += len(entries)
+
+    def _reindex(self, ended: int) -> None:
+        """A large index lies in a temporary file, which the system keeps in memory if it has room."""
+        first, last = max(ended - REMEMBERED + 1, self._segments[0].first), self._segments[-1].last
+        shape, self._indexed = (1 << max(2 * (last - first), 4096).bit_length(), 2), 0
+        self._index = np.zeros(shape, np.uint64)
+        if shape[0] > _MOST_SLOTS_IN_MEMORY:
+            with tempfile.TemporaryFile(dir=self.folder) as file:
+                self._index = np.asarray(np.memmap(file, np.uint64, "w+", shape=shape))
+        for start in range(first, last + 1, _AT_ONCE):
+            self._store(self.entries(np.arange(start, min(start + _AT_ONCE, last + 1))))
+
+    def rewind(self, last: int, ended: int) -> None:
+        while self._segments and (self._segments[-1].first > last or not self._segments[-1].count):
+            self._segments.pop().close(delete=True)
+        if self._segments:
+            newest = self._segments[-1]
+            newest.keep(min(newest.count, last - newest.first + 1))
+            self._reindex(ended)
+
+    def discard(self, ended: int) -> None:
+        """Delete what no checkpoint needs any more, now that so many waits have ended in all of them."""
+        while len(self._segments) > 1 and self._segments[0].last <= ended - REMEMBERED:
+            self._segments.pop(0).close(delete=True)
+        for segment in self._segments[:-1]:
+            if segment.last <= ended and segment.event_bytes:
+                segment.drop_events()
+
+    def copy_from(self, folder: Path) -> None:
+        """Take over another job's entries."""
+        assert self.folder is not None
+        self.rewind(0, 0)
+        for path in folder.glob("waiting[-.]*"):
+            shutil.copy(path, self.folder)
+        self._open()
 
     def sync(self) -> None:
-        with self._reporting():
-            self._db.execute("PRAGMA wal_checkpoint(FULL)")
+        for segment in self._segments:
+            segment.sync()
+        if self.folder:
+            sync_folder(self.folder)
 
     def close(self) -> None:
-        self._db.close()
+        for segment in self._segments:
+            segment.close()

@@ -1,7 +1,7 @@
 """A batch after the schema has read it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import accumulate
 from typing import Any
 
@@ -28,6 +28,7 @@ class Messages:
     keys: Column | None
     only_labels: Array  # whether each came from the label source
     errors: dict[int, str]
+    fields: dict[str, Column] = field(default_factory=dict)  # the columns that records are to keep
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -44,11 +45,17 @@ def interleave(parts: Sequence[Messages], order: Array) -> Messages:
     weights = [np.ones(len(part)) if part.weights is None else part.weights for part in parts]
     new_place = np.argsort(order)
 
-    def joined(columns: list[Column | None]) -> list[Any] | None:
+    def joined(columns: list[Any]) -> Any:
         if columns[0] is None:
             return None
+        if (
+            len({getattr(column, "dtype", at) for at, column in enumerate(columns)})
+            == 1
+            < len(columns)
+        ):
+            return pl.concat(columns).gather(order)
         values = [value for column in columns if column is not None for value in as_list(column)]
-        return [values[at] for at in order.tolist()]
+        return list(map(values.__getitem__, order.tolist()))
 
     return Messages(
         concatenate([part.rows for part in parts]).take(order),
@@ -64,6 +71,7 @@ def interleave(parts: Sequence[Messages], order: Array) -> Messages:
             for p, s in zip(parts, starts, strict=False)
             for at, e in p.errors.items()
         },
+        {name: joined([part.fields[name] for part in parts]) for name in parts[0].fields},
     )
 
 

@@ -11,12 +11,14 @@ import polars as pl
 from streamnb.config import COLUMN_LISTS, Settings, split_names, suggest
 from streamnb.errors import SettingsError
 from streamnb.features import cells, settling, types
+from streamnb.features.values import is_missing
 from streamnb.kernels.shapes import Array
 from streamnb.models import registry
 from streamnb.models.model import Model
 from streamnb_connectors.batch import Batch
 
 from .messages import Column, Messages, interleave, no_messages
+from .reports import are_reports
 from .roles import Columns, NotFeatures, Roles, columns_in, find_column, match, scalars, weights_in
 
 _KEPT = ("settled", "saw_label", "first_columns")
@@ -27,6 +29,7 @@ class Schema:
         self.settings, self.model, self.roles = settings, model, Roles(settings)
         self.words_in_numbers: Counter[str] = Counter()
         self.settled = self.saw_label = False
+        self.event_columns = dict.fromkeys(filter(model.has_learned, model.reader.types))
         self.first_columns: list[str] = []
         self.refresh()
 
@@ -46,7 +49,8 @@ class Schema:
         self.skipped = NotFeatures(self.roles, self.ignored, self.model.key)
         self.left_out = {name for name in self.types if name in self.skipped}
         numbers = {name for name, kind in self.types.items() if kind == "number"} - self.left_out
-        numbers.discard(reader.time or "")
+        self.kept = split_names(self.settings.output.keep, self.first_columns)
+        numbers -= {reader.time, *(reader.known_name(name) for name in self.kept)}
         # A source may parse these straight to floats.
         self.numeric = frozenset(numbers if self.settled and reader.decimal != "," else ())
 
@@ -107,8 +111,21 @@ class Schema:
             identifiers(self.model.key),
             np.full(length, only_labels),
         )
+        kept = {name: find_column(columns, name) for name in self.kept}
+        fields = {
+            name: [None] * length if column is None else column for name, column in kept.items()
+        }
         return Messages(
-            reading.rows, values, places, weights, times, ids, keys, origin, errors | batch.faults
+            reading.rows,
+            values,
+            places,
+            weights,
+            times,
+            ids,
+            keys,
+            origin,
+            errors | batch.faults,
+            fields,
         )
 
     # A source's first rows.
@@ -147,6 +164,12 @@ class Schema:
             model.reader.layout = [name for name in columns if name not in self.skipped]
         source, stamps = self.settings.source, {roles.get("time", ""): roles.given(sample, "time")}
         settling.settle_spelling(model.reader, values, stamps, source.decimal, source.day_first)
+        for batch in sample if "id" in roles and not self.event_columns else ():
+            first = self.read(batch, keep=False).rows  # in case the stream starts with a report
+            unlabelled = np.array(list(map(is_missing, roles.cells(batch, "label"))), bool)
+            are_reports(
+                first.take(unlabelled), np.zeros(unlabelled.sum(), bool), model, self.event_columns
+            )
         self.settled = True
         self.refresh()
 
@@ -154,7 +177,11 @@ class Schema:
         """In a table, a name that is not there is a mistake. JSON events may yet bring it."""
         model, parameters = self.model, self.model.parameters()
         named = {f"--{role}": [name] for role, name in self.roles.items() if role != "label"}
-        named |= {"--ignore": self.ignored, "columns.types": list(self.settings.columns.types)}
+        named |= {
+            "--ignore": self.ignored,
+            "columns.types": list(self.settings.columns.types),
+            "--keep": self.kept,
+        }
         named["--key"] = [model.key] if model.key else []
         if not model.classes:  # a trained model may know columns that this table lacks
             named |= {f"--{name}": parameters.get(name) or [] for name in COLUMN_LISTS}
@@ -183,10 +210,14 @@ class Schema:
         )
 
     def export(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in (*_KEPT, "roles", "words_in_numbers")}
+        return {
+            name: getattr(self, name)
+            for name in (*_KEPT, "roles", "words_in_numbers", "event_columns")
+        }
 
     def restore(self, header: Mapping[str, Any]) -> None:
         vars(self).update({name: header[name] for name in _KEPT})
         self.roles.update(header["roles"])
+        self.event_columns = dict(header.get("event_columns", dict.fromkeys(self.types)))
         self.words_in_numbers = Counter(header["words_in_numbers"])
         self.refresh()

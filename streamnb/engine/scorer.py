@@ -1,5 +1,7 @@
 """Makes records, and scores events that are no part of the stream. Nothing changes."""
 
+import functools
+import time
 from typing import Any
 
 import numpy as np
@@ -8,13 +10,13 @@ from streamnb.errors import EventError
 from streamnb.features.labels import class_name
 from streamnb.features.tables import as_list
 from streamnb.features.values import text_of
-from streamnb.kernels.shapes import Array
 from streamnb.kernels.work import SCORE
 from streamnb.models.model import as_json
 from streamnb.models.steps import make_steps
 from streamnb_connectors.batch import Batch, numbered
 from streamnb_connectors.records import Records, Refusal
 
+from .alerts import Alerts, Scored
 from .messages import Messages
 from .refusals import describe_refusals
 from .roles import Columns
@@ -22,17 +24,19 @@ from .schema import Schema
 
 
 class Scorer:
-    """`asked` is the class whose probability gets a field of its own."""
+    def __init__(self, schema: Schema, alerts: Alerts) -> None:
+        self.schema, self.model, self.asked = schema, schema.model, alerts.asked
+        self._of_the_stream = alerts
 
-    def __init__(self, schema: Schema, asked: Any) -> None:
-        self.schema, self.model, self.asked = schema, schema.model, asked
+    @functools.cached_property
+    def alerts(self) -> Alerts:
+        return self._of_the_stream.apart()
 
     def records(
         self,
         messages: Messages,
         first: int,
-        probabilities: Array,
-        chosen: Array,
+        scored: Scored,
         refusals: dict[int, Refusal],
         classes: list[Any],
     ) -> Records:
@@ -46,7 +50,12 @@ class Scorer:
             asked = next(
                 (name for name in names if class_name(name) == class_name(asked)), str(asked)
             )
-        return Records(ids, classes, names, probabilities, chosen, refusals, keys, asked)
+        records = Records(
+            ids, classes, names, scored.probabilities, scored.chosen, refusals, keys, asked
+        )
+        records.fields = messages.fields
+        records.reasons = scored.reasons if self._of_the_stream.most_reasons else None
+        return records
 
     def score(self, batch: Batch, columns: Columns | None = None) -> Records:
         """The model is locked only while it scores, so reading overlaps another batch's scoring."""
@@ -56,19 +65,17 @@ class Scorer:
         refused[list(errors)] = True
         steps = make_steps(SCORE, np.flatnonzero(~refused))
         with model.lock:
-            probabilities, classes = (
-                model.run_steps(messages.rows, steps, len(batch)),
-                model.classes,
-            )
-        refusals = describe_refusals(errors | model.failures(steps, probabilities), [batch], None)
-        return self.records(
-            messages, 0, probabilities, model.choose(probabilities, classes), refusals, classes
+            times = np.where(np.isnan(messages.times), time.time(), messages.times)
+            scored, classes = self.alerts.run(messages.rows, steps, times), model.classes
+        refusals = describe_refusals(
+            errors | model.failures(steps, scored.probabilities), [batch], None
         )
+        return self.records(messages, 0, scored, refusals, classes)
 
     def score_one(self, event: dict[str, Any]) -> dict[str, Any] | None:
         """The record that `score` would give, many times sooner. None if the event needs `score`."""
         model, schema = self.model, self.schema
-        if model.key or model.threshold or self.asked is not None:
+        if model.key or model.threshold or self.asked is not None or schema.kept:
             return None
         if not (event.keys() <= schema.types.keys() and schema.left_out.isdisjoint(event)):
             return None
@@ -100,3 +107,4 @@ class Scorer:
         """Load the compiled code, so that the first request does not wait for it."""
         self.score_one({})
         self.score(numbered([{"number": "1.5", "word": "a", "time": "2000-01-01T00:00"}]))
+        vars(self).pop("alerts")

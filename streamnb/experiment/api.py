@@ -19,7 +19,7 @@ def compare(
     *,
     grid: Mapping[str, Mapping[str, Any]] | None = None,
     seeds: Sequence[int] | None = None,
-    delays: Sequence[int] | None = None,
+    delays: Sequence[int | str] | None = None,
     config: str | os.PathLike[str] | None = None,
     settings: Mapping[str, Any] | None = None,
     **flags: Any,

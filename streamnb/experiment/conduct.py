@@ -14,9 +14,10 @@ import joblib
 import polars as pl
 
 from streamnb import __version__
-from streamnb.config import Settings
+from streamnb.config import Settings, delay_in_ticks
 from streamnb.errors import SettingsError
 from streamnb.features.values import text_of
+from streamnb.kernels.shapes import Array
 from streamnb_connectors.file_sinks import spreadsheet_safe
 from streamnb_connectors.files import expand
 from streamnb_connectors.source import Source
@@ -43,6 +44,7 @@ _COLUMNS = {
     "rows": pl.Int64,
     **_METRICS,
     "positive_class": pl.String,
+    "positive_share": pl.Float64,
     "rows_per_second": pl.Float64,
 }
 _COLUMNS |= {"model_bytes": pl.Int64, "error": pl.String}
@@ -65,6 +67,8 @@ def conduct(
         p.resolve() for n in names for p in expand(n)
     }:
         raise SettingsError(f"--out {out} would overwrite an input; choose another folder")
+    for delay in design.delays:
+        delay_in_ticks(delay, settings.columns.time is not None)
     streams: dict[tuple[str, int], Stream] = {}
     for name in dict.fromkeys(names):
         for seed in design.seeds:
@@ -75,7 +79,15 @@ def conduct(
     if out:
         (out / "runs").mkdir(parents=True, exist_ok=True)
         for run in runs:
-            facts = json.dumps([run, digests[run.stream, run.seed], design.window, versions])
+            facts = json.dumps(
+                [
+                    run,
+                    digests[run.stream, run.seed],
+                    design.window,
+                    versions,
+                    settings.output.probability,
+                ]
+            )
             files[run] = out / "runs" / f"{hashlib.sha256(facts.encode()).hexdigest()[:20]}.json"
     results = {run: json.loads(file.read_text()) for run, file in files.items() if file.exists()}
     if results:
@@ -102,9 +114,7 @@ def conduct(
             os.replace(partial, files[run])
         progress(len(results), len(runs))
     ordered = [run._asdict() | results[run] for run in runs]
-    table = pl.DataFrame(
-        [{name: row.get(name) for name in _RUN | _COLUMNS} for row in ordered], _RUN | _COLUMNS
-    )
+    table = _table([{name: row.get(name) for name in _RUN | _COLUMNS} for row in ordered], _COLUMNS)
     if out:
         record = {
             "settings": settings.shown(),
@@ -120,19 +130,33 @@ def conduct(
     return table
 
 
+def _window(truth: Array, positive: int | None) -> int:
+    """A twentieth of the stream, but long enough to hold some of a rare class."""
+    enough = 0 if positive is None else int(50 / (truth == positive).mean())
+    return max(min(max(len(truth) // 20, 100), 1000), min(enough, len(truth) // 5))
+
+
+def _table(rows: list[Result], columns: Mapping[str, Any]) -> pl.DataFrame:
+    """The delays are numbers of rows, unless one of them is a duration."""
+    as_text = any(isinstance(row["delay"], str) for row in rows)
+    rows = [row | {"delay": str(row["delay"])} for row in rows] if as_text else rows
+    return pl.DataFrame(rows, {**_RUN, **({"delay": pl.String} if as_text else {}), **columns})
+
+
 def _attempt(run: Run, stream: Stream, window: int | None) -> tuple[Run, Result]:
-    truth, positive = stream.truth, scores.positive_class(stream.truth)
+    truth, positive = stream.truth, stream.positive
     try:
         predicted, probabilities, seconds, size = evaluate(
             stream, run.model, json.loads(run.parameters), run.seed, run.delay
         )
         judged = truth, predicted, probabilities, baseline(stream, "no-change", run.delay).predicted
         result: Result = scores.measure(*judged, positive) | scores.details(*judged[:3])
-        result["curve"] = scores.curve(*judged, window or min(max(len(truth) // 20, 100), 1000))
+        result["curve"] = scores.curve(*judged, positive, window or _window(truth, positive))
     except Exception as error:  # one failing run must not spoil the rest
         return run, {"error": f"{type(error).__name__}: {error}"}
     result["positive_class"] = None if positive is None else text_of(stream.labels[positive])
     return run, result | {
+        "positive_share": None if positive is None else float((truth == positive).mean()),
         "rows": len(truth),
         "rows_per_second": seconds and len(truth) / seconds,
         "model_bytes": size,
@@ -151,7 +175,7 @@ def _write(
         for run in results
         for point in run.get("curve", ())
     ]
-    curves = pl.DataFrame(points, _RUN | {"row": pl.Int64} | _METRICS)
+    curves = _table(points, {"row": pl.Int64} | _METRICS)
     for name, frame in {"results.csv": table, "curves.csv": curves}.items():
         pl.DataFrame(list(map(spreadsheet_safe, frame))).write_csv(out / name)
     (out / "settings.json").write_text(json.dumps(record, indent=2, default=str))

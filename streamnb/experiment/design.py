@@ -16,7 +16,7 @@ class Run(NamedTuple):
     model: str
     parameters: str  # as JSON
     seed: int
-    delay: int
+    delay: int | str
 
 
 def title_of(model: str, parameters: str) -> str:

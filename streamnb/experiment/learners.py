@@ -11,13 +11,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from river import base
 
-from streamnb.config import suggest
+from streamnb.config import delay_in_ticks, suggest
 from streamnb.engine.delay import Delay
 from streamnb.engine.plan import Plan, new_plan
 from streamnb.errors import SettingsError
 from streamnb.features.labels import Labels
 from streamnb.kernels.shapes import Array
-from streamnb.kernels.work import LEARN, SCORE
+from streamnb.kernels.work import LEARN, OBSERVE, SCORE
 from streamnb.metrics import Metrics
 from streamnb.models import registry
 from streamnb.models.steps import make_steps
@@ -61,22 +61,25 @@ def check_model(model: str, parameters: Iterable[str]) -> None:
         raise SettingsError(f"{model} has no parameter {name!r}; {suggest(name, accepted)}")
 
 
-def _plan(stream: Stream, delay: int) -> Plan:
-    rows = np.arange(len(stream.truth))
-    plan = new_plan(stream.rows, make_steps(SCORE | LEARN, rows, stream.truth))
-    if delay:
-        Delay(delay).rearrange(plan, rows)
+def _plan(stream: Stream, delay: int | str) -> Plan:
+    """The labels that are left at the end teach nothing that could be judged, and are left out."""
+    ticks = np.arange(len(stream.truth))
+    plan = new_plan(stream.rows, make_steps(SCORE | LEARN, ticks, stream.truth))
+    if isinstance(delay, str):
+        ticks = np.fmax.accumulate(np.fmax(stream.rows.notes["times"], -1e11))
+    if length := delay_in_ticks(delay, has_time=True):
+        Delay(length).rearrange(plan, ticks)
     return plan
 
 
-def baseline(stream: Stream, name: str, delay: int) -> Outcome:
+def baseline(stream: Stream, name: str, delay: int | str) -> Outcome:
     plan = _plan(stream, delay)
     Metrics(Labels()).update(plan.steps, plan.guesses)
     return Outcome(plan.guesses[BASELINES[name]].astype(np.int64), None)
 
 
 def evaluate(
-    stream: Stream, model: str, parameters: dict[str, Any], seed: int, delay: int
+    stream: Stream, model: str, parameters: dict[str, Any], seed: int, delay: int | str
 ) -> Outcome:
     if model in BASELINES:
         return baseline(stream, model, delay)
@@ -97,9 +100,11 @@ def evaluate(
 def _ours(learner: Any, stream: Stream, steps: Array) -> Outcome:
     learner.reader.adopt(stream.types)
     learner.reader.labels.renumber(stream.labels)
+    learner.reader.time = stream.time
+    steps["action"] |= (steps["action"] & SCORE) * (OBSERVE // SCORE) * learner.observes
     learner.predict_proba_one({})  # loads the compiled code
     started = time.perf_counter()
-    scored = learner.run_steps(stream.rows, steps, len(stream.truth))
+    scored = learner.run_steps(stream.rows.take(slice(None)), steps, len(stream.truth))
     seconds = time.perf_counter() - started
     places = np.array([*map(stream.labels.index, learner.classes), -1])
     probabilities = np.zeros((len(scored), len(stream.labels)))

@@ -10,27 +10,18 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, NullFormatter, PercentFormatter
 
 from streamnb.features.values import text_of
-from streamnb.pictures import COLOURS, GREY, Picture, heat, page, short
+from streamnb.pictures import COLOURS, GREY, Picture, distinct_short, heat, page, short
 
 from .design import title_of
 from .learners import BASELINES
-from .ranking import Result, Standing, by_task, mean_of, ranking, ranking_rows
+from .ranking import Result, Standing, by_task, heading_of, lead_of, mean_of, ranking, ranking_rows
 from .scores import METRICS
 from .streams import Stream
 
 Models = Mapping[str, list[Result]]
 Styles = Mapping[str, dict[str, Any]]
-_HEADINGS = (
-    "Accuracy",
-    "Balanced",
-    "Macro F1",
-    "Kappa",
-    "Temporal kappa",
-    "Log loss",
-    "Brier",
-    "ROC AUC",
-    "Avg. precision",
-)
+_HEADINGS = {name: heading_of(name) for name in METRICS} | {"balanced_accuracy": "Balanced"}
+_HEADINGS |= {"macro_f1": "Macro F1", "roc_auc": "ROC AUC", "average_precision": "Avg. precision"}
 _MOST_MATRICES = 4
 
 
@@ -70,13 +61,15 @@ def _sections(
     yield _table(ranking_rows(standings))
     yield Picture(_overview, standings, tasks, styles).svg()
     for (name, delay), models in tasks.items():
-        stream = streams[name]
-        yield f"<h2>{html.escape(name)}{f', labels {delay:,} rows late' * bool(delay)}</h2>"
+        stream, lead = streams[name], lead_of(next(iter(models.values())))
+        late = f", labels {delay if isinstance(delay, str) else f'{delay:,} rows'} late"
+        metrics = [lead, *(metric for metric in METRICS if metric != lead)]
+        yield f"<h2>{html.escape(name + late * bool(delay))}</h2>"
         yield f"<p>{len(stream.truth):,} rows, {len(stream.labels):,} classes. Means over the seeds.</p>"
         yield _table(
             [
-                ["Model", *_HEADINGS, "Rows a second", "Size"],
-                *(_row(*model) for model in models.items()),
+                ["Model", *map(_HEADINGS.__getitem__, metrics), "Rows a second", "Size"],
+                *(_row(*model, metrics) for model in models.items()),
             ]
         )
         yield Picture(_curves, models, stream, styles).svg()
@@ -95,9 +88,10 @@ def _sections(
     yield f"<h2>To repeat it</h2><pre>{html.escape(settings)}</pre>"
 
 
-def _row(title: str, runs: list[Result]) -> list[str]:
-    forms = dict.fromkeys(METRICS, "{:.3f}".format) | {
+def _row(title: str, runs: list[Result], metrics: list[str]) -> list[str]:
+    forms = dict.fromkeys(metrics, "{:.3f}".format) | {
         "accuracy": "{:.2%}".format,
+        "average_precision": "{:.2%}".format,
         "rows_per_second": "{:,.0f}".format,
     }
     forms["model_bytes"] = EngFormatter("B", 0)  # type: ignore[assignment]
@@ -115,27 +109,28 @@ def _overview(
 ) -> None:
     figure.set_size_inches(11, max(3.2, 1 + 0.3 * len(standings)))
     ranks, speed = figure.subplots(1, 2)
+    titles = distinct_short((standing.title for standing in standings), 40)
+    lead = heading_of(standings[0].lead if standings else "accuracy")
     for at, standing in enumerate(standings):
         colour = styles[standing.title]["color"]
-        ranks.errorbar(
-            standing.accuracy, at, xerr=standing.spread, fmt="o", color=colour, capsize=3
-        )
+        ranks.errorbar(standing.score, at, xerr=standing.spread, fmt="o", color=colour, capsize=3)
         rates = [
             run["rows_per_second"]
             for models in tasks.values()
             for run in models.get(standing.title, ())
         ]
         if all(rates):
-            point = np.exp(np.log(rates).mean()), standing.accuracy
-            speed.plot(*point, "o", color=colour)
-            speed.annotate(
-                short(standing.title), point, (0, 6), textcoords="offset points", ha="center"
-            )
-    ranks.set_yticks(range(len(standings)), [short(standing.title, 40) for standing in standings])
-    ranks.set(title="Mean accuracy, with the spread over seeds", ylim=(len(standings) - 0.5, -0.5))
+            point = np.exp(np.log(rates).mean()), standing.score
+            speed.plot(*point, "o", color=colour, label=titles[at])
+    if speed.lines:  # names beside the points would run into each other
+        speed.legend(loc="center left", bbox_to_anchor=(1, 0.5), fontsize=8, frameon=False)
+    ranks.set_yticks(range(len(standings)), titles)
+    ranks.set(
+        title=f"Mean {lead.lower()}, with the spread over seeds", ylim=(len(standings) - 0.5, -0.5)
+    )
     ranks.grid(axis="y", alpha=0.3)
     ranks.xaxis.set_major_formatter(PercentFormatter(1))
-    speed.set(title="Accuracy against speed", xlabel="rows a second", xscale="log")
+    speed.set(title=f"{lead} against speed", xlabel="rows a second", xscale="log")
     low, high = np.log10(speed.get_xlim())
     speed.set_xlim(10 ** np.floor(low), 10 ** np.ceil(high))
     speed.margins(y=0.15)
@@ -147,11 +142,12 @@ def _curves(figure: Figure, models: Models, stream: Stream, styles: Styles) -> N
     figure.set_size_inches(11, 3.6 + 0.2 * (len(models) // 4))
     learning, calibration = figure.subplots(1, 2, width_ratios=[2.6, 1])
     calibration.plot([0, 1], [0, 1], color=GREY, linewidth=0.8)
+    lead, labels = lead_of(next(iter(models.values()))), iter(distinct_short(models, 40))
     for title, runs in models.items():
         rows = [point["row"] for point in runs[0]["curve"]]
-        accuracies = np.array([[point["accuracy"] for point in run["curve"]] for run in runs])
+        accuracies = np.array([[point[lead] for point in run["curve"]] for run in runs], float)
         learning.plot(
-            rows, accuracies.mean(axis=0), label=short(title, 40), linewidth=1.4, **styles[title]
+            rows, accuracies.mean(axis=0), label=next(labels), linewidth=1.4, **styles[title]
         )
         if len(runs) > 1:
             band = accuracies.min(axis=0), accuracies.max(axis=0)
@@ -173,7 +169,7 @@ def _curves(figure: Figure, models: Models, stream: Stream, styles: Styles) -> N
             transform=learning.get_xaxis_transform(),
             label=label,
         )
-    learning.set(title="Accuracy over a rolling window", xlabel="row")
+    learning.set(title=f"{heading_of(lead)} over a rolling window", xlabel="row")
     learning.yaxis.set_major_formatter(PercentFormatter(1, 0))
     calibration.set(
         title="Calibration", xlabel="probability given to the prediction", ylabel="share right"
@@ -186,7 +182,8 @@ def _confusions(figure: Figure, models: Models, labels: list[str]) -> None:
     side = min(2 + 0.25 * len(labels), 11 / len(shown), 5.5)
     figure.set_size_inches(max(side * len(shown), 5), side + 0.2)
     figure.supxlabel("Predicted class across, true class down, in % of the true class", fontsize=9)
-    for axes, (title, runs) in zip(
+    titles = iter(distinct_short((title for title, _ in shown), 28))
+    for axes, (_, runs) in zip(
         figure.subplots(1, len(shown), squeeze=False)[0], shown, strict=True
     ):
         counts = np.sum([run["confusion"] for run in runs], axis=0)
@@ -198,4 +195,4 @@ def _confusions(figure: Figure, models: Models, labels: list[str]) -> None:
             labels,
             [[f"{100 * s:.0f}" if s >= 0.005 else "" for s in row] for row in shares],
         )
-        axes.set_title(short(title, 28))
+        axes.set_title(next(titles))

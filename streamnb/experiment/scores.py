@@ -8,7 +8,7 @@ from streamnb.features.labels import Labels
 from streamnb.kernels.judge import GUESS, LEAST_PROBABILITY
 from streamnb.kernels.shapes import Array
 from streamnb.kernels.work import LEARN
-from streamnb.metrics import Metrics
+from streamnb.metrics import Metrics, ranking_figures
 from streamnb.models.steps import make_steps
 
 METRICS = (
@@ -17,12 +17,6 @@ METRICS = (
 )  # fmt: skip
 _CURVE_POINTS = 100
 _MOST_CONFUSED = 100  # classes; past it, the matrix is left out
-
-
-def positive_class(truth: Array) -> int | None:
-    """Of two classes, the rarer."""
-    counts = np.bincount(truth)
-    return int(counts.argmin()) if len(counts) == 2 else None
 
 
 def measure(
@@ -60,26 +54,22 @@ def measure(
 
 
 def _ranking(is_positive: Array, scores: Array) -> dict[str, Any]:
-    if is_positive.all() or not is_positive.any():
-        return {}
     order = np.argsort(-scores)
     ends = np.flatnonzero(np.diff(scores[order], append=-1.0))  # equal scores share a threshold
     found = np.cumsum(is_positive[order])[ends]
-    recall, false_alarms = (
-        np.r_[0, found / found[-1]],
-        np.r_[0, (ends + 1 - found) / (~is_positive).sum()],
-    )
-    return {
-        "roc_auc": np.trapezoid(recall, false_alarms),
-        "average_precision": np.diff(recall) @ (found / (ends + 1)),
-    }
+    return ranking_figures(found, ends + 1 - found)
 
 
 def curve(
-    truth: Array, predicted: Array, probabilities: Array | None, no_change: Array, window: int
+    truth: Array,
+    predicted: Array,
+    probabilities: Array | None,
+    no_change: Array,
+    positive: int | None,
+    window: int,
 ) -> list[dict[str, Any]]:
     """The metrics over the `window` rows before each of about a hundred rows."""
-    points, positive = [], positive_class(truth)
+    points = []
     for end in np.unique(np.linspace(0, len(truth), _CURVE_POINTS + 1).astype(int))[1:].tolist():
         rows = slice(max(end - window, 0), end)
         some = None if probabilities is None else probabilities[rows]

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from streamnb.config import COLUMN_LISTS, Settings, split_names
+from streamnb.config import Settings, split_names
 from streamnb.engine.intake import number_labels
 from streamnb.engine.schema import Schema
 from streamnb.errors import SettingsError
@@ -34,6 +34,8 @@ class Stream:
     labels: list[Any]
     types: dict[str, str]
     drifts: list[int]
+    time: str | None  # the column
+    positive: int | None  # the class that is asked for, or else the rarer of two
     originals: list[dict[Any, Any]] | None  # River's own dicts, for River's models
 
     def digest(self) -> str:
@@ -42,7 +44,7 @@ class Stream:
             hashlib.sha256(repr((self.labels, self.types)).encode()),
         )
         digest.update(repr((rows.number_names, rows.string_names)).encode() + rows.text)
-        for array in rows.numbers, rows.spans, self.truth:
+        for array in rows.numbers, rows.spans, self.truth, *rows.notes.values():
             digest.update(array.tobytes())
         return digest.hexdigest()[:16]
 
@@ -58,7 +60,9 @@ def load_stream(name: str, settings: Settings, seed: int, source: Source | None 
         make_source([name], settings, False) if pairs is None else Events(pairs, settings.label)
     )
     source.job = "streamnb-experiment"
-    model = registry.create("nb", {n: split_names(settings.model.get(n, [])) for n in COLUMN_LISTS})
+    model = registry.create(
+        "nb", {n: split_names(settings.model.get(n, [])) for n in ("categorical", "text")}
+    )
     schema, labels, parts, truths, left_out = (
         Schema(settings, model),
         model.reader.labels,
@@ -87,8 +91,14 @@ def load_stream(name: str, settings: Settings, seed: int, source: Source | None 
             name,
             left_out,
         )
+    counts, asked = np.bincount(np.concatenate(truths)), settings.output.probability
+    positive = int(counts.argmin()) if len(counts) == 2 else None
+    if asked is not None and (positive := labels.find(asked)) < 0:
+        raise SettingsError(f"--probability: {name} has no class {asked!r}")
     originals = (
-        None if pairs is None or left_out or settings.columns.ignore else [x for x, _ in pairs]
+        None
+        if pairs is None or left_out or settings.columns.ignore or settings.columns.time
+        else [x for x, _ in pairs]
     )
     return Stream(
         concatenate(parts),
@@ -96,5 +106,7 @@ def load_stream(name: str, settings: Settings, seed: int, source: Source | None 
         labels.values,
         dict(schema.types),
         drifts,
+        settings.columns.time,
+        positive,
         originals,
     )

@@ -59,6 +59,7 @@ class Bayes(NamedTuple):
     exponent: Annotated[Array, Shape("classes", "numbers", scratch=True)]
     precision: Annotated[Array, Shape("classes", "numbers", fill=1, scratch=True)]
     string_evidence: Annotated[Array, Shape("classes", "strings", scratch=True)]
+    difference: Annotated[Array, Shape("numbers", scratch=True)]
     factor: Annotated[Array, Shape("classes", scratch=True)]
     prior: Annotated[Array, Shape("classes", scratch=True)]
 
@@ -333,6 +334,30 @@ def _pool_classes(bayes: Bayes, classes: int, slot: int, f: int) -> None:
 
 def score(model: NaiveBayes, slot: int, out: Array) -> None:
     weigh(model.bayes, model.features, slot, 0, out)
+
+
+@kernel
+def note_evidence(bayes: Bayes, size: Any, asked: int, scores: Array, effects: Array) -> None:
+    """Each feature's evidence for a class, against the likeliest of the others."""
+    rival = asked
+    for c in range(size.classes):
+        rival = (
+            c
+            if c != asked and scores[c] >= 0 and (rival == asked or scores[c] > scores[rival])
+            else rival
+        )
+    for f in range(0, size.numbers, DOUBLES):
+        width = quick_log(load(bayes.precision, (asked, f)) / load(bayes.precision, (rival, f)))
+        difference = load(bayes.exponent, (asked, f)) - load(bayes.exponent, (rival, f))
+        store(bayes.difference, f, difference + 0.5 * width)
+    for f in range(size.numbers):
+        effects[2 * f] = bayes.difference[f]
+    for s in range(size.strings):
+        effects[2 * s + 1] = bayes.string_evidence[asked, s] - bayes.string_evidence[rival, s]
+
+
+def blame(model: NaiveBayes, asked: int, scores: Array, effects: Array) -> None:
+    note_evidence(model.bayes, model.features.size[0], asked, scores, effects)
 
 
 def learn(model: NaiveBayes, slot: int, label: int, weight: float) -> None:

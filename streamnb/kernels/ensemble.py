@@ -6,7 +6,7 @@ from typing import Annotated, Any, NamedTuple
 import numpy as np
 
 from . import linear, mixer, neighbours, network
-from .bayes import Bayes, count, weigh
+from .bayes import Bayes, count, note_evidence, weigh
 from .features import Features
 from .forest import tend
 from .grow import is_due
@@ -37,7 +37,7 @@ _REVIEW_EVERY = 512  # rows between fresh looks at which columns are useful
 
 _CERTAIN, _FEW = 0.02, 8.0
 SAMPLE_ROWS = 256
-NOTES = record(classes="i8", observed="i8", is_unsettled="?", stands_for="f8")
+NOTES = record(classes="i8", observed="i8", is_unsettled="?")
 
 
 class Ensemble(NamedTuple):
@@ -73,12 +73,15 @@ def take_in(model: Ensemble, work: Work, step: Any) -> None:
         fill(strings, len(strings), np.nan)
         for t in range(features.hand[0].terms):
             strings[features.terms[t].column] = features.terms[t].hash >> np.uint64(12)
-        notes.observed += 1
     # A late label that was all but certain teaches the mixer little, so few are asked about again.
-    notes.stands_for, opinions = 1.0, work.opinions[step.row]
+    features.hand[0].stands_for, opinions = 1.0, work.opinions[step.row]
     is_late = step.action & (LEARN | SCORE | OBSERVE | ASKED) == LEARN
     if is_late and step.label < len(opinions) and -_CERTAIN < opinions[step.label, RECENT] < 0:
-        notes.stands_for = _FEW * (uniform(features.size[0].rows) < 1 / _FEW)
+        features.hand[0].stands_for = _FEW * (uniform(features.size[0].rows) < 1 / _FEW)
+
+
+def count_event(model: Ensemble) -> None:
+    model.notes[0].observed += 1
 
 
 def prepare(model: Ensemble, slot: int) -> None:
@@ -92,7 +95,7 @@ def prepare(model: Ensemble, slot: int) -> None:
         for t in range(trees):
             root, path = forest.trees[t].root, forest.path[t]
             forest.path_length[t] = walk(forest.nodes, root, features.x, model.window.hand, path)
-        if not model.notes[0].stands_for:
+        if not features.hand[0].stands_for:
             return
         members = trees + len(model.bayes.layers)
         for member in range(members):
@@ -145,13 +148,17 @@ def score(model: Ensemble, slot: int, out: Array) -> None:
         out[c] = model.answer[c]
 
 
+def blame(model: Ensemble, asked: int, scores: Array, effects: Array) -> None:
+    note_evidence(model.bayes, model.features.size[0], asked, scores, effects)
+
+
 def learn(model: Ensemble, slot: int, label: int, weight: float) -> None:
     features, forest, window, notes = model.features, model.forest, model.window, model.notes[0]
     size = features.size[0]
     weight, pull = tamed(model.weighing[0], weight)  # gradient steps go by the pull
     if notes.classes:
-        if label < notes.classes and notes.stands_for:
-            pull *= notes.stands_for
+        if label < notes.classes and features.hand[0].stands_for:
+            pull *= features.hand[0].stands_for
             mixer.train(model.mixer, size, notes.classes, label, pull)
             gentle = pull if pull < 1 else math.sqrt(pull)  # plain descent overshoots
             network.train(model.network, features, model.linear.standard, label, gentle)

@@ -26,7 +26,7 @@ ENTRY = record(
     hash="u8", weight="f8", last_row="i8", generation="i8", name="i8", length="i4", column="u4",
     slot="i8",
 )  # fmt: skip
-HAND = record(terms="i8", fingerprint="u8", prepared="?")
+HAND = record(terms="i8", fingerprint="u8", prepared="?", stands_for="f8")
 # The memory budget: what a value takes beside its name, and what all values and names may take.
 ALLOWANCE = record(value_bytes="i8", bytes="i8", terms_in_a_row="i8")
 # A column's use: the rows that had a value, and the last and the first of them.

@@ -1,5 +1,6 @@
 """ID3 proper: every feature and threshold is tried, and the tree is pruned on held-out rows."""
 
+import math
 from typing import Any, NamedTuple
 
 from .features import Features
@@ -139,6 +140,20 @@ def score(model: ID3, slot: int, out: Array) -> None:
     classes = model.features.size[0].classes
     fill(out, classes, 0.0)
     read_path(model.forest, 0, classes, 1.0, 1e-16, out)
+
+
+def blame(model: ID3, asked: int, scores: Array, effects: Array) -> None:
+    """How far each test on the path has raised the class's log odds."""
+    forest, before = model.forest, 0.0
+    for step in range(forest.path_length[0]):
+        at, own = forest.path[0, step], forest.counts[forest.path[0, step], asked]
+        odds = math.log((own + 0.5) / (max(forest.nodes[at].weight - own, 0.0) + 0.5))
+        if step:
+            test, column = forest.nodes[forest.path[0, step - 1]], 0
+            while test.kind != NUMBER and model.window.first_cell[column] != test.feature:
+                column += 1
+            effects[2 * test.feature if test.kind == NUMBER else 2 * column + 1] += odds - before
+        before = odds
 
 
 def learn(model: ID3, slot: int, label: int, weight: float) -> None:

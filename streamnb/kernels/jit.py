@@ -7,6 +7,8 @@ import logging
 import os
 import pickle
 import shutil
+import subprocess
+import sys
 import threading
 from collections.abc import Callable
 from pathlib import Path
@@ -58,10 +60,16 @@ class Entry:
     def __call__(self, *arguments: Any) -> Any:
         return _despite_damage(self._dispatcher, *arguments)
 
-    def unchecked(self, *types: Any) -> Callable[..., Any]:
-        """The machine code for these types. It skips the type checks, which outlast one event."""
-        with event.install_listener("numba:compile", _Announcer()):
-            return cast(Callable[..., Any], _despite_damage(self._dispatcher.compile, types))
+    def unchecked(self, *types: Any, meanwhile: str | None = None) -> Callable[..., Any]:
+        """The machine code for these types. It skips the type checks, which outlast one event.
+
+        If it has to be compiled, a second process runs the module `meanwhile`, to compile others.
+        """
+        with event.install_listener("numba:compile", announcer := _Announcer(meanwhile)):
+            compiled = _despite_damage(self._dispatcher.compile, types)
+        if announcer.helper:
+            announcer.helper.wait()
+        return cast(Callable[..., Any], compiled)
 
 
 def _despite_damage(call: Callable[..., Any], *arguments: Any) -> Any:
@@ -76,11 +84,17 @@ def _despite_damage(call: Callable[..., Any], *arguments: Any) -> Any:
 class _Announcer(event.Listener):
     announced = False
 
+    def __init__(self, meanwhile: str | None) -> None:
+        self.meanwhile, self.helper = meanwhile, cast("subprocess.Popen[bytes] | None", None)
+
     def on_start(self, _: Any) -> None:
-        if not self.announced:
-            self.announced = True
+        if self.meanwhile and not self.helper and (os.process_cpu_count() or 1) > 1:
+            quiet: Any = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
+            self.helper = subprocess.Popen([sys.executable, "-P", "-m", self.meanwhile], **quiet)
+        if not _Announcer.announced:
+            _Announcer.announced = True
             logging.getLogger("streamnb").info(
-                "Compiling the model for this machine. It takes a few seconds and happens once."
+                "Compiling the model for this machine. It happens once, and can take a minute."
             )
 
     def on_end(self, _: Any) -> None:

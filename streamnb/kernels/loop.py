@@ -53,6 +53,16 @@ def opine(model: Any, work: Work, row: int) -> None:
 
 
 @_by_model
+def blame(model: Any, asked: int, scores: Array, effects: Array) -> None:
+    """Write each column's effect on the scores that were just given."""
+
+
+@_by_model
+def count_event(model: Any) -> None:
+    """Note that the row in hand has joined the stream."""
+
+
+@_by_model
 def prepare(model: Any, slot: int) -> None:
     """Do what both scoring and learning need for the row in hand."""
 
@@ -88,14 +98,17 @@ def run(model: Any, work: Work, start: int) -> int:
             opine(model, work, step.row)
         if step.action & SCORE and features.size[0].classes:
             score(model, step.slot, out[step.row])
+            if len(work.asked) and 0 <= work.asked[0] < features.size[0].classes:
+                blame(model, work.asked[0], out[step.row], work.effects[step.row])
         if step.action & LEARN:
             if len(rows.string_at) and not has_room(features):
-                step.action = LEARN | (
-                    ASKED if is_asked else 0
-                )  # making room must not change the score
+                # Making room must not change the score.
+                step.action = step.action & ~SCORE | (ASKED if is_asked else 0)
                 return s
             admit_numbers(features, len(rows.number_at), step.label)
             if len(rows.string_at):
                 admit_strings(features, rows, step.row, step.slot, step.weight)
             learn(model, step.slot, step.label, step.weight)
+        if step.action & OBSERVE:
+            count_event(model)
     return len(steps)

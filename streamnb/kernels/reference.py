@@ -20,7 +20,7 @@ from .shapes import Shape, fields, walk
 class Reference:
     """Keeps a state's arrays alive for as long as its `address` is in use."""
 
-    __slots__ = ("_directory", "_state", "address")
+    __slots__ = ("_directory", "_state", "address", "kind")
 
     def __init__(self, state: Any) -> None:
         words: list[int] = []
@@ -29,20 +29,32 @@ class Reference:
                 raise TypeError(f"{name} is not the array that its kernel declares")
             words += (array.ctypes.data, *array.shape, *array.strides)
         self._state, self._directory = state, np.array(words, np.int64)
+        self.kind: Any = type(state)
         self.address: int = self._directory.ctypes.data
 
 
-def call(entry: Any, state: Any, *arguments: Any) -> Any:
-    """Call a kernel whose first argument is a state."""
-    held = Reference(state)
-    return _compiled(entry, type(state), tuple(map(numba.typeof, arguments)))(
-        held.address, *arguments
+def call(entry: Any, state: Any, *arguments: Any, strided: bool = False) -> Any:
+    """Call a kernel whose first argument is a state, or a reference to one.
+
+    If its arrays are `strided`, it is compiled once for every order that they may lie in.
+    """
+    held = state if isinstance(state, Reference) else Reference(state)
+    kinds = tuple(
+        (each.dtype, each.ndim, each.flags.c_contiguous and not strided)
+        if type(each) is np.ndarray
+        else numba.typeof(each)
+        for each in arguments
     )
+    return _compiled(entry, held.kind, kinds)(held.address, *arguments)
 
 
 @functools.cache
 def _compiled(entry: Any, state: type, kinds: tuple[Any, ...]) -> Any:
-    return entry.unchecked(ReferenceType(state), *kinds)
+    def typed(dtype: Any, axes: int, is_in_order: bool) -> Any:
+        return types.Array(numba.from_dtype(dtype), axes, "C" if is_in_order else "A")
+
+    own = (typed(*kind) if type(kind) is tuple else kind for kind in kinds)
+    return entry.unchecked(ReferenceType(state), *own)
 
 
 class ReferenceType(types.Type):

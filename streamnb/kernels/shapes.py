@@ -57,3 +57,10 @@ def walk(state: Any, prefix: str = "") -> Iterator[tuple[str, Shape, Array]]:
             yield prefix + name, field, value
         else:
             yield from walk(value, f"{prefix}{name}.")
+
+
+def concatenated(records: list[Array]) -> Array:
+    """NumPy would copy them field by field, which is many times slower."""
+    whole = f"V{records[0].itemsize}"
+    joined: Array = np.concatenate([some.view(whole) for some in records]).view(records[0].dtype)
+    return joined

@@ -30,3 +30,6 @@ class Work(NamedTuple):
     times: Annotated[Array, Shape("rows")]
     opinions: Annotated[Array, Shape("rows", "classes", OPINIONS, dtype="f4")]
     codes: Annotated[Array, Shape("rows", "codes", dtype="u1")]
+    # If a class is `asked` about: each column's effect on its log odds, numbers and strings in turn.
+    asked: Annotated[Array, Shape("asked", dtype="i8")]
+    effects: Annotated[Array, Shape("rows", "effects", dtype="f4")]

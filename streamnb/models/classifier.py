@@ -1,7 +1,8 @@
 """The interface that naive Bayes, the tree and the ensemble share."""
 
+import contextlib
 import copy
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Self
 
 import numpy as np
@@ -237,6 +238,19 @@ class Classifier(Model, base.Classifier):
 
     def _run(self, rows: Rows, steps: Array, scored: int) -> Array:
         return self._state.run(rows, steps, scored)
+
+    @contextlib.contextmanager
+    def giving_reasons(self, label: int) -> Iterator[Callable[[Rows, Array, int], list[Any]]]:
+        def reasons(rows: Rows, places: Array, most: int) -> list[Any]:
+            found = self._state.reasons(rows, places, most) if len(places) else []
+            rows.notes.pop("effects", None)
+            return found
+
+        self._state.ask_about(label)
+        try:
+            yield reasons
+        finally:
+            self._state.ask_about(-1)
 
     def _rows_with(self, column: str) -> float:
         return max(self._state.rows_with(column), self._state.rows_with(f"{column}.weekday"))

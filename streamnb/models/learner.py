@@ -13,7 +13,7 @@ import numpy as np
 from streamnb.errors import ModelFileError, SettingsError
 from streamnb.features.reader import Reader
 from streamnb.features.rows import Rows
-from streamnb.kernels import loop
+from streamnb.kernels import ensemble, loop
 from streamnb.kernels.features import (
     COLUMN_STEP,
     LAST_ROW,
@@ -31,11 +31,13 @@ from streamnb.limits import MAX_COLUMNS
 
 from . import arrays, budget, vocabulary
 from .keys import Keys
-from .single import SingleEventPath
+from .reasons import strongest
+from .single import NO_EFFECTS, SingleEventPath
 
 CLASS, NUMBER, STRING = range(3)
 _NO_LETTERS = np.zeros(0, np.uint32)
 _NO_NOTES = np.zeros(0), np.zeros((0, 0, OPINIONS), np.float32), np.zeros((0, 0), np.uint8)
+_CROWD = 1000  # new columns in one event
 _CLOSED_FOR = 1000  # rows in which a model that is full of columns in use takes no new one
 _FEW = {"slots": 0, "values": 512, "bytes": 1 << 15, "terms": 0}  # worth having at once
 _EMPTY = {"slots": 1, "values": 16, "bytes": 256, "terms": 32}
@@ -45,7 +47,10 @@ type Arrival = tuple[int, int, Any]  # a step, what it brings, and that label's 
 
 @functools.cache
 def _compiled(state: type) -> Callable[..., int]:
-    return loop.run.unchecked(ReferenceType(state), ReferenceType(Work), numba.intp)
+    others = "streamnb.models.ensemble.ahead" if state is ensemble.Ensemble else None
+    return loop.run.unchecked(
+        ReferenceType(state), ReferenceType(Work), numba.intp, meanwhile=others
+    )
 
 
 class Learner:
@@ -54,6 +59,7 @@ class Learner:
     State: ClassVar[type]
     observes: ClassVar[bool] = False  # if so, an event without a label can bring a column too
     _single: SingleEventPath | None
+    asked = -1  # the number of the label whose reasons are being noted
 
     def __init__(
         self,
@@ -193,13 +199,27 @@ class Learner:
             self._take(rows, steps[:count], keys, out)
             steps = steps[count:]
 
+    def ask_about(self, label: int) -> None:
+        self.asked = label
+
+    def _effects_of(self, rows: Rows) -> tuple[Array, Array]:
+        if self.asked < 0:
+            return NO_EFFECTS
+        width = 2 * max(len(self.numbers), len(self.strings))
+        return self.reader.labels.class_of[[self.asked]], rows.widen_notes(
+            "effects", (width,), np.float32
+        )
+
+    def reasons(self, rows: Rows, places: Array, most: int) -> list[Any]:
+        return strongest(rows.take(places), list(self.numbers), list(self.strings), most)
+
     def _take(self, rows: Rows, steps: Array, keys: list[str] | None, out: Array) -> None:
         steps["label"] = self.reader.labels.class_of.take(steps["label"])
         if keys is not None:
             self.keys.assign(steps, keys)
             self.reserve(slots=len(self.keys.slots) + 1)
         source = input_of(rows, self.numbers, self.strings, self.letters)
-        work = Reference(Work(source, steps, out, *self.notes_of(rows)))
+        work = Reference(Work(source, steps, out, *self.notes_of(rows), *self._effects_of(rows)))
         run, done = _compiled(self.State), 0
         while (done := run(self.reference.address, work.address, done)) < len(steps):
             assert done != loop.TOO_LARGE
@@ -217,22 +237,44 @@ class Learner:
         found = self._arrivals(rows, steps[:stop], learning, closed_for <= 0)
         for step, group in groupby(found, itemgetter(0)):
             arrivals = list(group)
+            if len(arrivals) > _CROWD and (
+                self.rows_learned or (len(learning) and step > learning[0])
+            ):
+                if step == 0:
+                    admitted = self._take_in_part(rows, steps, keys, out, arrivals)
+                stop = step or 1
+                break
             counts = self._counts(arrivals, counts)
             if self._has_room_for(counts):
                 admitted += arrivals
                 continue
-            if step == 0:  # it is scored first, as it would be if it came alone
-                first, action = steps[:1].copy(), steps["action"][0]
-                is_asked = bool(action & (SCORE | OBSERVE))
-                first["action"] = action & SCORE | ASK * is_asked
-                self._take(rows, first, keys, out)
-                steps["action"][0] = action & ~SCORE | ASKED * is_asked
+            if step == 0:
+                self._score_first(rows, steps, keys, out)
                 admitted, step = self._make_room_for(arrivals), 1
             stop = step
             break
         if admitted:
             self.extend(admitted)
         return stop
+
+    def _score_first(self, rows: Rows, steps: Array, keys: list[str] | None, out: Array) -> None:
+        """Score the first step before room is made for it, as it would be if it came alone."""
+        first, action = steps[:1].copy(), steps["action"][0]
+        is_asked = bool(action & (SCORE | OBSERVE))
+        first["action"] = action & SCORE | ASK * is_asked
+        self._take(rows, first, keys, out)
+        steps["action"][0] = action & ~SCORE | ASKED * is_asked
+
+    def _take_in_part(
+        self, rows: Rows, steps: Array, keys: list[str] | None, out: Array, arrivals: list[Arrival]
+    ) -> list[Arrival]:
+        """Every column slows every later event, so one event with a crowd of new ones may only double
+        their number. If more such events follow, all of the columns are soon in.
+        """
+        self._score_first(rows, steps, keys, out)
+        some = arrivals[: max(len(self.numbers) + len(self.strings), budget.FEWEST_COLUMNS)]
+        self.columns_dropped += len(arrivals) - len(some)
+        return some if self._has_room_for(self._counts(some)) else self._make_room_for(some)
 
     def _arrivals(self, rows: Rows, steps: Array, learning: Array, columns: bool) -> list[Arrival]:
         """The new classes and, if asked for, the new columns that these steps bring, in order."""
@@ -287,7 +329,7 @@ class Learner:
         room = budget.room_for(counts) | _EMPTY | {"values": values, "bytes": values * NAME_BYTES}
         if (
             not (self._has_room_for(counts) or self.key or counts["texts"])
-            and counts["numbers"] + counts["strings"] <= MAX_COLUMNS
+            and counts["numbers"] + counts["strings"] <= _CROWD
             and self._size(room) <= budget.TREES * self.budget
         ):
             self._resize(counts)

@@ -6,7 +6,7 @@ import inspect
 import os
 import threading
 import weakref
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -110,6 +110,14 @@ class Model(abc.ABC):
         """Whether every table or event that the model learned had this column."""
         return False
 
+    @contextlib.contextmanager
+    def giving_reasons(self, label: int) -> Iterator[Callable[[Rows, Array, int], list[Any]]]:
+        """Steps taken meanwhile note why rows got the label of this number, unless that is -1.
+
+        It gives a function of those rows, the places of some, and the most reasons wanted for each.
+        """
+        yield lambda rows, places, most: []
+
     def choices(self) -> dict[str, Any]:
         """What the model has decided for itself, for the summary."""
         return {}
@@ -179,14 +187,24 @@ class Model(abc.ABC):
                     setattr(other, name, getattr(self, name))
             vars(self).update(vars(other), lock=self.lock)
 
-    def choose(self, probabilities: Array, classes: Sequence[Any]) -> Array:
-        """Each row's predicted class by its place in `classes`, or -1 if it has none."""
-        favoured, bar = -1, 0.0
-        for label, bar in (self.threshold or {}).items():  # noqa: B007 (there is just one)
-            names = list(map(class_name, classes))
-            favoured = names.index(class_name(label)) if class_name(label) in names else -1
+    def choose(
+        self,
+        probabilities: Array,
+        classes: Sequence[Any],
+        favoured: tuple[int, Array] | None = None,
+    ) -> Array:
+        """Each row's predicted class by its place in `classes`, or -1 if it has none.
+
+        `favoured` is a class and each row's threshold for it, in place of the model's own.
+        """
+        for label, bar in (self.threshold or {}).items():  # there is just one
+            if class_name(label) in (names := list(map(class_name, classes))):
+                favoured = favoured or (
+                    names.index(class_name(label)),
+                    np.full(len(probabilities), bar),
+                )
         chosen = np.empty(len(probabilities), np.int64)
-        choose(probabilities, favoured, bar, chosen)
+        choose(probabilities, *(favoured or (-1, np.zeros(0))), chosen)
         return chosen
 
     def parameters(self) -> dict[str, Any]:

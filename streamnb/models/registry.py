@@ -52,6 +52,8 @@ def load(path: str | os.PathLike[str]) -> Any:
     file = Path(path)
     if not storage.checkpoints_in(file):
         sections = storage.read_sections(file)
+    elif (file / storage.ROLLBACK).exists():
+        sections = storage.read_sections(file / storage.ROLLBACK)
     else:
         _, sections = storage.read_checkpoint(file)
         if storage.has_later_batches(file):  # only the job itself can replay them

@@ -14,6 +14,7 @@ from streamnb.kernels.features import Input
 from streamnb.kernels.reference import Reference, ReferenceType
 from streamnb.kernels.work import STEP, Work
 
+NO_EFFECTS = np.zeros(0, np.int64), np.zeros((0, 0), np.float32)
 _CONSTANTS = (dict, float, int, str, None, True, "true", False, "false")
 
 
@@ -55,7 +56,8 @@ class SingleEventPath:
         self.times, self.left = np.full(1, np.nan), np.zeros(1, np.int64)
         one = Rows([], rows.numbers, [], rows.spans, b"", {"times": self.times})
         out = np.zeros((1, learner.room["classes"]))
-        self.arrays = work = Work(rows, np.zeros(1, STEP), out, *learner.notes_of(one))
+        times, opinions, codes = learner.notes_of(one)
+        self.arrays = work = Work(rows, np.zeros(1, STEP), out, times, opinions, codes, *NO_EFFECTS)
         self.as_given = _Columns(work, RESPELLED, self.left)
         self.as_read = _Columns(work, RESPELLED[:0], self.left)
         self.work, self.model = Reference(work), learner.reference

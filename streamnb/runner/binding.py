@@ -62,6 +62,7 @@ def job_name(job: Job) -> str:
             ]
         )
     )
+    facts += filter(None, [settings.output.budget, settings.output.keep, settings.output.reasons])
     digest = hashlib.sha256(json.dumps(facts, sort_keys=True, default=str).encode()).hexdigest()
     return settings.kafka.job or f"streamnb-{digest[:12]}"
 
@@ -80,6 +81,6 @@ def check_unchanged(before: Mapping[str, Any], now: Mapping[str, Any], folder: P
     if changes:
         raise SettingsError(
             f"the settings no longer fit the state in {folder}: {'; '.join(changes)}. "
-            f"Put them back, or start a new state folder: --load {folder} keeps the model and the "
-            "place in the input, but not the waiting events"
+            f"Put them back, or start a new state folder: --load {folder} keeps the model, the "
+            "place in the input and the waiting events"
         )

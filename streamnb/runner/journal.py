@@ -75,6 +75,7 @@ class Entry(msgspec.Struct):
     positions: dict[str, Position]  # of those parts' lanes, afterwards
     output: Any  # the sink's token, afterwards
     is_late: bool = False
+    paused: bool = False
 
 
 encode_entry = msgspec.msgpack.Encoder().encode

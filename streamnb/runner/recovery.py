@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from streamnb import storage
+from streamnb.config import seconds_in
 from streamnb.engine.engine import Engine, Part
 from streamnb.errors import SettingsError, StreamNBError
 from streamnb.models import registry
@@ -16,8 +18,9 @@ from streamnb_connectors.records import Records
 from streamnb_connectors.sinks import Journal
 
 from .binding import binding_settings, check_unchanged, job_name
+from .copies import keep_a_copy
 from .feed import LABELS, Feed, Take
-from .handover import handed_over
+from .handover import handed_over, origin_of
 from .job import Job
 from .journal import Entry, FileJournal, decode_entry, encode_entry, logged
 from .progress import Progress
@@ -37,7 +40,8 @@ class Recovery:
         # A job that can simply be done again from its checkpoint needs no journal.
         rereadable = all(source.rereadable for source in job.sources.values())
         self.journals = isinstance(job.sink, Journal) or job.follows or not rereadable
-        self.sequence = 0
+        self.sequence, self.origin = 0, origin_of(job)
+        self._keep = seconds_in("checkpoint.keep", job.settings.checkpoint.keep)
         self.output_token: Any = None
         self._saved_output: Any = None
         self._ended_before = 0
@@ -53,7 +57,26 @@ class Recovery:
     def _adopt_model(self, restored: Any, own: Mapping[str, Any]) -> None:
         check_unchanged(own["settings"], self.binding, self.state.path)
         self.binding, self.name = own["settings"] | self.binding, own["job"]
+        self._check_origin(own)
+        self.origin = own.get("origin")
         self.job.model.become(restored)  # the caller may hold this very object
+
+    def _check_origin(self, own: Mapping[str, Any]) -> None:
+        """`--load` only starts a state. Beside one that began otherwise, it would be ignored."""
+        load, save = (self.job.settings.model.get(name) for name in ("load", "save"))
+        # Formats 1 and 2 show only whether a state began from some model.
+        began_from = own.get(
+            "origin", None if "model.max_values" in own["settings"] else self.origin
+        )
+        is_own = load and Path(load).resolve() in (
+            self.state.path.resolve(),
+            save and Path(save).resolve(),
+        )
+        if load and began_from != self.origin and not is_own:
+            raise SettingsError(
+                f"the state in {self.state.path} did not begin from {load}. Drop --load to carry on "
+                "with the state's own model, or give --state a new folder to start from that one"
+            )
 
     def recover(self, engine: Engine, feed: Feed) -> Iterator[Records]:
         """Bring the engine and the feed to where the job stood, and set `output_token`.
@@ -61,14 +84,11 @@ class Recovery:
         Yields only the records that a power cut took from the output, to be written again.
         """
         resumed = bool(self.saved)
-        own = self.saved["runner"][0] if self.saved else handed_over(self.job)
+        own = self.saved["runner"][0] if self.saved else handed_over(self.job, engine)
         self._check_editions(own.get("editions", {}))
         if self.saved:
             engine.restore(self.saved)
-        else:
-            engine.position = own.get("rows", 0)
         if engine.join:
-            engine.join.ledger.rewind(engine.join.last)
             self._ended_before = engine.join.ended
         self.sequence, self.saved = own.get("sequence", 0), None
         everything = map(decode_entry, self.journal.replay(self.state.number, own.get("journal")))
@@ -132,11 +152,11 @@ class Recovery:
             batches = [part.batch()] if part.events else feed.retake(part.lane, part.count, end)
             parts += [Part(batch, part.lane.startswith(LABELS)) for batch in batches]
         order = entry.order or range(sum(part.count for part in entry.parts))
-        self.sequence = entry.sequence
+        self.sequence, engine.paused = entry.sequence, entry.paused
         interleaving = np.array(order) if len(parts) > 1 else None
         return engine.process(parts, interleaving, entry.clock, entry.is_late)
 
-    def log(self, take: Take, clock: float, is_late: bool, durable: bool) -> int:
+    def log(self, take: Take, clock: float, is_late: bool, paused: bool, durable: bool) -> int:
         """Commit a batch that the engine has taken and the sink written. Returns the bytes logged."""
         self.sequence += 1
         self.progress.advance(take.positions)
@@ -149,7 +169,17 @@ class Recovery:
         order = None if take.order is None else take.order.tolist()
         output = self.job.sink.token() if self.job.sink else None
         entry = encode_entry(
-            Entry(self.sequence, clock, self.name, parts, order, take.positions, output, is_late)
+            Entry(
+                self.sequence,
+                clock,
+                self.name,
+                parts,
+                order,
+                take.positions,
+                output,
+                is_late,
+                paused,
+            )
         )
         self.journal.commit(entry, self.progress.latest(), durable)
         return len(entry)
@@ -174,12 +204,32 @@ class Recovery:
             "job": self.name,
             "journal": self.journal.journal_token(),
             "editions": self._editions,
+            "origin": self.origin,
         }
-        kept = self.state.write(engine.export() | {"runner": (own, {})})
+        with engine.model.lock:  # scoring changes nothing that is saved, so it may go on meanwhile
+            sections = engine.export()
+        kept = self.state.write(sections | {"runner": (own, {})})
         self.journal.checkpointed(self.state.number, kept)
         if join:  # the checkpoint before this one may still be needed
             join.ledger.discard(self._ended_before)
             self._ended_before = join.ended
+        if engine.model.classes:
+            keep_a_copy(
+                self.state.newest, self._keep, self.job.settings.checkpoint.keep_megabytes * 1e6
+            )
+
+    def roll_back(self, engine: Engine) -> bool:
+        """Take up the model that `streamnb rollback` has left, if there is one."""
+        if not (request := self.state.path / storage.ROLLBACK).exists():
+            return False
+        model = registry.restore(*storage.read_sections(request)["model"])
+        with engine.model.lock:
+            engine.replace_model(model)
+        for _ in range(2):  # so that falling back on the older checkpoint cannot undo it
+            self.checkpoint(engine)
+        request.unlink()
+        storage.sync_folder(self.state.path)
+        return True
 
     def close(self) -> None:
         if isinstance(self.journal, FileJournal):

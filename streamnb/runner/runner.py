@@ -8,6 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
+from streamnb import storage
 from streamnb.engine.engine import Engine, Part
 from streamnb.engine.ledger import Ledger
 from streamnb.errors import SettingsError, StreamNBError
@@ -66,7 +67,7 @@ class Runner:
                 and not job.model.learns_unlabelled
                 and (job.learns or not job.follows)
             ):
-                ledger = Ledger(folder and folder / "waiting.sqlite")
+                ledger = Ledger(folder)
                 stack.callback(ledger.close)
             self.engine = Engine(job.model, settings, ledger, job.learns)
             if job.follows:
@@ -91,6 +92,7 @@ class Runner:
                 self._begin()
             elif job.follows and self.sink and not self.sink.end():
                 self._open_sink()
+            self._roll_back()
             self.watch.announce(resumed)
             self._stack = stack.pop_all()
         return self
@@ -99,6 +101,19 @@ class Runner:
         with self.committing:
             self._halted = True
             self._stack.close()
+
+    def _roll_back(self) -> None:
+        if self.recovery and self._begun and self.recovery.roll_back(self.engine):
+            log.info("The model has gone back to the copy that `streamnb rollback` chose.")
+            self.unsaved = True
+
+    def pause(self, paused: bool) -> None:
+        """Stop or start learning, from any thread. It outlasts a kill once this returns."""
+        with self.committing:
+            self._check_running()
+            self.engine.paused = paused
+            self.checkpoint() if self._begun else self._begin()
+        log.info("Learning is paused." if paused else "Learning goes on.")
 
     def _begin(self) -> None:
         """Waits for the input to prove usable, so that a mistake leaves no state and no empty file."""
@@ -171,6 +186,8 @@ class Runner:
         take = self._patiently(self._take)
         with self.committing:
             self._check_running()
+            if not take:
+                self._roll_back()
             if self._catching_up and not take:
                 self._catching_up = not self.feed.has_caught_up()
             if not take:
@@ -179,6 +196,8 @@ class Runner:
                 self.commit(take or Take([], [], None, {}))
             elif self._checkpoint_is_due():
                 self.checkpoint()
+            if take:
+                self._roll_back()
         return take is not None
 
     def _take(self) -> Take | None:
@@ -203,10 +222,10 @@ class Runner:
     def _adapt_batch_size(self, rows: int, seconds: float) -> None:
         """Small at first, until it shows how many classes and columns there are.
 
-        A daemon's batches also stay short in time, since requests wait behind them.
+        Batches also stay short in time, since a daemon's requests and Ctrl-C wait behind them.
         """
-        if self.job.follows and seconds > _LONGEST_BATCH_SECONDS:
-            self._batch_size = max(rows // 2, 256)
+        if seconds > _LONGEST_BATCH_SECONDS * (1 if self.job.follows else 4):
+            self._batch_size = max(rows // 2, 256 if self.job.follows else 32)
         else:
             self._batch_size = max(self._batch_size, 2 * rows)
 
@@ -241,7 +260,9 @@ class Runner:
             )
             self._patiently(lambda: self._write(records))
             if self.recovery:
-                self._journal_bytes += self.recovery.log(take, clock, self._catching_up, durable)
+                self._journal_bytes += self.recovery.log(
+                    take, clock, self._catching_up, self.engine.paused, durable
+                )
             if not self.outage:  # else the next start takes them again
                 self.feed.done_with(take.positions)
             self.unsaved, self._work = True, self._work + time.monotonic() - started
@@ -271,12 +292,14 @@ class Runner:
     def checkpoint(self) -> None:
         started = time.monotonic()
         if self.recovery:
-            with self.scoring:
-                self.recovery.checkpoint(self.engine)
+            self.recovery.checkpoint(self.engine)
         elif self.engine.join:
             self.engine.join.ledger.discard(self.engine.join.ended)
         if self.job.follows and self.unsaved and "save" in self.settings.model:
-            self.job.model.save(self.settings.model["save"])
+            # As with a checkpoint, scoring need not wait for the disk.
+            with self.scoring:
+                saved = self.job.model.export()
+            storage.write(Path(self.settings.model["save"]), *saved, compress=False)
         self.checkpointed_at, self.unsaved = time.monotonic(), False
         self._work, self._journal_bytes = 0.0, 0
         self._checkpoint_cost = self.checkpointed_at - started
@@ -285,6 +308,7 @@ class Runner:
         summary = self.engine.summary()
         summary["rows_this_run"] = summary["rows"] - self.watch.first_row
         summary["stopped_early"] = self.stopping.is_set() and not self.job.follows
+        summary["warnings"] = self.watch.warnings()
         return summary | {"seconds": time.monotonic() - self._started}
 
 

@@ -38,12 +38,19 @@ class StateFolder:
         """Add a checkpoint, and keep one more: the last known to be whole. Returns its number."""
         others = storage.checkpoints_in(self.path)
         kept, number = self.number, max(map(_number, others), default=0) + 1
-        storage.write_sections(self.path / f"checkpoint-{number:010}.snb", sections)
+        storage.write_sections(self._file(number), sections)
         self.number = number
         for path in others:
             if _number(path) != kept:
                 path.unlink()
         return kept
+
+    def _file(self, number: int) -> Path:
+        return self.path / f"checkpoint-{number:010}.snb"
+
+    @property
+    def newest(self) -> Path:
+        return self._file(self.number)
 
     def close(self) -> None:
         self._lock.release()

@@ -5,10 +5,12 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+from streamnb.config import suggest
 from streamnb.engine.engine import Engine
 from streamnb.errors import EventError, SettingsError, StreamNBError
 from streamnb.features import cells
 from streamnb.limits import MAX_CLASSES
+from streamnb.text import duration
 from streamnb_connectors.batch import Batch
 from streamnb_connectors.records import Records
 from streamnb_connectors.sinks import Journal
@@ -33,7 +35,8 @@ class Watch:
         self._one_class_at = self._quantity_at = 100
         self._spellings: dict[str, Any] = {}
         self._labels_seen = 0
-        self._drifts = engine.metrics.drift_count
+        self._drifts, self._changes = engine.metrics.drift_count, engine.inputs.count
+        self._logged: set[str] = set()
         source = job.sources.get(EVENTS)
         # A file can be mended and run again. A topic or a daemon must get past whatever comes.
         self._is_strict = not job.follows and source is not None and source.identity == "files"
@@ -45,6 +48,11 @@ class Watch:
                 self.job.settings.checkpoint.state,
                 f"{self.first_row:,}",
             )
+        if not (self.job.learns or self.job.follows) and (unknown := self._unknown_class()):
+            raise SettingsError(unknown)
+        if self.engine.paused:
+            log.warning("Learning is paused. POST /resume to a daemon starts it again.")
+        self._log_news()
         if promise := self._promise():
             log.info("%s", promise)
 
@@ -128,6 +136,7 @@ class Watch:
         ):
             self._warn_of_a_quantity()
         self._warn_of_lookalikes()
+        self._log_news()
         self.on_batch(records, seconds)
 
     def _log_drifts(self) -> None:
@@ -136,6 +145,49 @@ class Watch:
         for drift in metrics.drifts[-new:] if new else ():
             rise = f"{drift['error_before']:.1%} to {drift['error_after']:.1%}"
             log.info("Drift at event %s: the error rose from %s.", f"{drift['row']:,}", rise)
+
+    def _unknown_class(self) -> str | None:
+        """What is wrong if a setting names a class that none of the labels has."""
+        labels, job = self.engine.labels, self.job
+        named = {"--probability": job.settings.output.probability}
+        named["--threshold"] = next(iter(job.model.threshold or ()), None)
+        for flag, label in named.items():
+            if label is not None and labels.values and labels.find(label) < 0:
+                hint = suggest(str(label), map(str, labels.values))
+                return f"{flag} names the class {label!r}, which no label has had; {hint}"
+        return None
+
+    def _warnings(self) -> dict[str, str | None]:
+        engine, join = self.engine, self.engine.join
+        found = {"class": self._unknown_class() if self.job.model.classes else None}
+        if leaks := engine.leaks.found:
+            found["leak"] = (
+                f"The column {' or '.join(map(repr, leaks[:5]))} alone predicts the label almost "
+                "perfectly. That is usually a leak: if it is only known afterwards, --ignore it."
+            )
+        if join and (late := int(join.book["late_labels"][0])):
+            found[f"late {len(str(late))}"] = (
+                f"{late:,} labels came after their events' wait had ended. A labels.wait of "
+                f"{duration(join.wait_for(0.95))} would have caught 95% of all labels so far."
+            )
+        return found
+
+    def warnings(self) -> list[str]:
+        """What an operator should know now."""
+        return list(filter(None, [self.one_class_warning(), *self._warnings().values()]))
+
+    def _log_news(self) -> None:
+        inputs = self.engine.inputs
+        new, self._changes = inputs.count - self._changes, inputs.count
+        for change in inputs.changes[-new:][-_BURST:] if new else ():
+            log.warning(
+                "By event %s, %s %s.", f"{change['row']:,}", change["column"], change["change"]
+            )
+        for topic, warning in self._warnings().items():
+            # A rare class may be long in coming, and a run says so at its end.
+            if warning and topic not in self._logged and (topic != "class" or self.job.follows):
+                self._logged.add(topic)
+                log.warning("%s", warning)
 
     def _warn_of_lookalikes(self) -> None:
         """`a` and `A` may well be two classes, so they are kept apart, but not in silence."""
@@ -208,6 +260,9 @@ class Watch:
         self._check_mostly_good()
         if engine.position and not engine.schema.saw_label and self._needs_labels_now():
             raise engine.schema.missing_label()
+        if engine.metrics.labelled and (unknown := self._unknown_class()):
+            raise SettingsError(unknown)
+        self._log_news()
         if engine.metrics.labelled < 100:
             self._warn_of_one_class()
         self._warn_of_a_quantity()

@@ -36,7 +36,8 @@ def test_other_threads_do_not_disturb_a_run(kind, here):
     streamnb.run(events, undisturbed := kind())
     same_model(model, undisturbed)
     for each in copies[-6:]:
-        streamnb.run(events[each.describe()["rows_learned"] :], each)
+        if rest := events[each.describe()["rows_learned"] :]:
+            streamnb.run(rest, each)
         same_model(each, undisturbed)
 
 

@@ -34,7 +34,8 @@ def test_a_delay_is_as_in_river(kind, delay, ticks, size):
     assert [record["probabilities"] for record in records] == expected
     assert ours.predict_proba_one(stream[0][0]) == model.predict_proba_one(stream[0][0])
     assert summary["accuracy"] == approx(
-        sum(r["prediction"] == y for r, (_, y) in zip(records, stream, strict=True)) / 2500
+        sum(r["prediction"] == y for r, (_, y) in zip(records, stream, strict=True))
+        / (2500 - summary["unanswered"])
     )
 
 
@@ -42,24 +43,33 @@ def slow_join(messages, wait, assume):
     """The probabilities that each event gets, and how many are learned and right."""
     model, facts, scores, judged = streamnb.NaiveBayes(), [], [], []
 
+    ended = set()
+
     def learn(event, label):
         model.learn_one(event["x"], label)
-        judged.append(event["prediction"] == label)
+        judged.append(None if event["prediction"] is None else event["prediction"] == label)
 
     for message in messages:
         while facts and facts[0]["t"] + wait <= message["t"]:
             fact = facts.pop(0)
+            ended.discard(fact["id"]) if "early" in fact else ended.add(fact["id"])
             if assume and "x" in fact:
                 learn(fact, fact.get("label", assume))
         known = next((fact for fact in reversed(facts) if fact["id"] == message["id"]), None)
         fact = {"id": message["id"], "t": message["t"]}
         if "label" in message:
-            if known is None:
+            if known is None and message["id"] in ended:
+                continue
+            if known is None or ("early" in known and known["early"] != message["label"]):
                 facts.append(fact | {"early": message["label"]})
-            elif "x" in known and "label" not in known:
-                known["label"] = message["label"]
-                facts.append(fact)
-                assume or learn(known, message["label"])
+            elif (
+                any((event := known.get("event", known)) is each for each in facts)
+                and "x" in event
+                and ("label" not in event or (assume and event["label"] != message["label"]))
+            ):
+                event["label"] = message["label"]
+                facts.append(fact | {"event": event})
+                assume or learn(event, message["label"])
             continue
         event = fact | {"x": {"x": message["x"]}}
         scores.append(model.predict_proba_one(event["x"]))
@@ -69,7 +79,8 @@ def slow_join(messages, wait, assume):
         elif "early" in known:
             facts.append(event | {"label": known["early"]} if assume else fact)
             assume or learn(event, known["early"])
-    return scores, len(judged), sum(judged)
+    answered = [right for right in judged if right is not None]
+    return scores, len(judged), sum(answered) / len(answered) if answered else None
 
 
 @given(
@@ -88,7 +99,7 @@ def test_the_join_agrees_with_a_slow_one(steps, size, assume):
     summary, records = run(messages, size=size, wait="10s", assume=assume, id="id", time="t")
     scores, learned, right = slow_join(messages, 10, assume)
     assert [record["probabilities"] for record in records] == scores
-    assert (summary["labelled"], (summary["accuracy"] or 0) * learned) == (learned, approx(right))
+    assert (summary["labelled"], summary["accuracy"]) == (learned, approx(right))
 
 
 def test_labels_early_twice_and_never():

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from streamnb.pictures import COLOURS, heat, short
+from streamnb.pictures import COLOURS, distinct_short, heat, short
 
 _MOST_FEATURES, _MOST_CLASSES, _MOST_VALUES = 12, 45, 8
 Facts = Mapping[str, Any]
@@ -29,6 +29,7 @@ def draw(figure: Figure, described: Facts, reliance: Mapping[str, float]) -> Non
     if len(names) > most:
         title += f": the {most} most telling of {len(names):,} features"
     names = names[:most]
+    titles = distinct_short(names, 40)
     columns = min(3, max(len(names), 1))
     lines = max(math.ceil(len(names) / columns), 1)
     figure.set_size_inches(
@@ -36,7 +37,7 @@ def draw(figure: Figure, described: Facts, reliance: Mapping[str, float]) -> Non
     )
     figure.suptitle(title, x=0.01, ha="left", fontweight="bold")
     for place, name in enumerate(names, 1):
-        axes = figure.add_subplot(lines, columns, place, title=short(name, 40))
+        axes = figure.add_subplot(lines, columns, place, title=titles[place - 1])
         features = {label: facts["features"].get(name, {}) for label, facts in classes.items()}
         if any("mean" in feature for feature in features.values()):
             (_intervals if many else _densities)(axes, features)
@@ -44,7 +45,10 @@ def draw(figure: Figure, described: Facts, reliance: Mapping[str, float]) -> Non
             _percentages(axes, features)
     if not many and any(axes.lines for axes in figure.axes):
         lines_drawn = next(axes.lines for axes in figure.axes if axes.lines)
-        legend = [f"{short(label)} ({facts['share']:.0%})" for label, facts in classes.items()]
+        legend = [
+            f"{name} ({facts['share']:.0%})"
+            for name, facts in zip(distinct_short(classes, 24), classes.values(), strict=True)
+        ]
         figure.legend(lines_drawn, legend, loc="outside lower center", ncols=min(len(legend), 4))
 
 
@@ -74,7 +78,7 @@ def _intervals(axes: Any, features: Mapping[str, Facts]) -> None:
     means = [feature.get("mean", math.nan) for feature in features.values()]
     spreads = [math.sqrt(feature.get("variance", 0)) for feature in features.values()]
     axes.errorbar(means, range(len(means)), xerr=spreads, fmt="o", markersize=3, linewidth=1)
-    axes.set_yticks(range(len(means)), [short(label, 16) for label in features], fontsize=7)
+    axes.set_yticks(range(len(means)), distinct_short(features, 16), fontsize=7)
     axes.set(ylim=(len(means), -1), xlabel="mean ± standard deviation")
     axes.locator_params(axis="x", nbins=4)
 

@@ -26,14 +26,17 @@ from streamnb.kernels.work import (
     OBSERVE,
     PAIRS,
     RECENT,
+    SCORE,
     TREES,
 )
 from streamnb.models.bayes.arrays import layer, uncount
 from streamnb.models.learner import places_of
+from streamnb.models.reasons import reason
 from streamnb.models.single import SingleEventPath
 from streamnb.models.steps import copy_of
 from streamnb.models.windows import WindowArrays, plan_trees
 
+from .credit import Credit
 from .fences import review_fences
 from .memory import LongMemory, compiled
 
@@ -112,6 +115,8 @@ class EnsembleArrays(WindowArrays):
     ) -> None:
         if changes:
             self.memory.reserve(len(steps))
+        if self.asked >= 0 and len(scored := steps["row"][steps["action"] & SCORE > 0]):
+            self._credits.append((int(scored[0]), Credit(self.memory)))
         if len(steps) < 2 * _PIECE:
             super()._run_stretch(rows, copy_of(steps), keys, out, changes)
             return self.memory.follow(rows, steps, out)()
@@ -123,6 +128,29 @@ class EnsembleArrays(WindowArrays):
                 calls.append(second.submit(self.memory.follow(rows, piece, out)))
         for call in calls:
             call.result()
+
+    def ask_about(self, label: int) -> None:
+        super().ask_about(label)
+        self._credits: list[tuple[int, Credit]] = []  # the trees in use from each of these rows on
+
+    def reasons(self, rows: Rows, places: Array, most: int) -> list[Any]:
+        """What the boosted trees went by where they carry weight, and else naive Bayes's evidence."""
+        own, found = int(self.reader.labels.class_of[self.asked]), []
+        stretches = np.split(places, np.searchsorted(places, [row for row, _ in self._credits[1:]]))
+        for (_, credit), some in zip(self._credits, stretches, strict=True):
+            if len(some) and credit.weight > 0.2 and own < credit.state.trees.scores.shape[1]:
+                taken = rows.take(some)
+                for event, causes in zip(
+                    taken.events(), credit.causes(taken, own, most), strict=True
+                ):
+                    found.append([
+                        reason(name, value if is_history else event.get(name), effect)
+                        for name, value, effects, is_history in causes
+                        if (effect := float(effects[own]) * len(effects) / (len(effects) - 1)) > 0
+                    ])  # fmt: skip
+            elif len(some):
+                found += super().reasons(rows, some, most)
+        return found
 
     def _new_single(self, run: Callable[..., int]) -> SingleEventPath:
         """Both loops read the event from the same arrays, each by its own list of columns."""

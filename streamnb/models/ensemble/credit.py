@@ -11,7 +11,6 @@ from streamnb.kernels import boosted, memory
 from streamnb.kernels.history import BLOCK, PARTS
 from streamnb.kernels.reference import call
 from streamnb.kernels.shapes import Array
-from streamnb.kernels.work import BOOSTED
 from streamnb.models.learner import input_of
 
 from .building import PART_OF
@@ -30,14 +29,16 @@ class Credit:
     """The trees as they are now. It can still speak for them after they have been replaced."""
 
     def __init__(self, long: LongMemory) -> None:
-        self.state, self.places, self.weight = long.state, long.places(), long.weights()[BOOSTED]
+        self.state, self.places, self.weight = long.state, long.places(), long.weight_of_trees
         classes, first = list(map(text_of, long.learner.classes)), int(long.progress["first_class"])
         others = [name for at, name in enumerate(classes) if at != first]
         self.wording = Wording(
             list(long.seating.ids.names),
             list(long.seating.profiles.names),
             classes,
-            f"class {others[0]}" if len(others) == 1 else f"a class other than {classes[first]}",
+            f"class {others[0]}"
+            if len(others) == 1
+            else f"a class other than {''.join(classes[first:][:1])}",
             float(long.state.history.clock["seconds_per_tick"][0]),
         )
 

@@ -4,6 +4,7 @@ Everything happens after a set number of events or of labels, never after a set 
 or another batch size, gives the same result.
 """
 
+import copy
 import functools
 import os
 from collections.abc import Callable, Mapping
@@ -33,6 +34,7 @@ from streamnb.kernels.work import (
 )
 from streamnb.models import arrays, budget
 from streamnb.models.learner import Learner, input_of
+from streamnb.models.single import NO_EFFECTS
 
 from . import building, ids
 from .seating import Seating
@@ -53,6 +55,7 @@ class Schedule(msgspec.Struct):
     swap: int | None = None  # while a build is under way, with its rows, classes and work
     order: tuple[int, int, float, bool] | None = None
     scouted: int = 0
+    weight: float = 0.0
 
 
 @functools.cache
@@ -97,6 +100,11 @@ class LongMemory:
         weights[RECENT] -= weights[RECENT + 1 :].sum()
         return weights
 
+    @property
+    def weight_of_trees(self) -> float:
+        """As it was when they came into use, so that no explanation depends on where a batch began."""
+        return self.schedule.weight * (len(self.state.trees.roots) > 0)
+
     def ids_in_use(self) -> list[str]:
         return list(self.seating.chosen if self.declared is None else self.declared)
 
@@ -132,7 +140,9 @@ class LongMemory:
             )
             self._resume_build()
         places = self.places()
-        work = Reference(Work(input_of(rows, places, places), steps, out, *self.notes_of(rows)))
+        work = Reference(
+            Work(input_of(rows, places, places), steps, out, *self.notes_of(rows), *NO_EFFECTS)
+        )
         return lambda: compiled()(self.reference.address, work.address)
 
     def until_review(self) -> tuple[int, int]:
@@ -197,7 +207,10 @@ class LongMemory:
             clock["seconds_per_tick"] = usual / max(clock["timed"], 1)
         if events & (events - 1) == 0 or events % (2 * _SURVEY_EVERY) == 0:
             found = survey(self.learner, min(events, SAMPLE_ROWS), history.clock["has_time"][0])
+            before = copy.deepcopy(self.seating)
             self.seating.update(found, self.declared, self.learner.reliance(), events)
+            if self.seating != before:  # a build starts again, as it would after a kill
+                self._build = None
             self._take_seats(found.numbers)
         history, seats = self.state.history, int(self.state.history.book["seats"][0])
         if history.book["held"] > 0.8 * history.book["most"]:
@@ -216,7 +229,6 @@ class LongMemory:
         has_time = self.state.history.clock["has_time"][0] and self.declared != []
         seats = len(seating.ids.names) + 1 if seating.ids.names or has_time else 0
         if (len(seating.columns), seats * BLOCK) != (known, self.lengths["codes"]):
-            self._build = None  # it starts again with the new columns, as it would after a kill
             self.lengths |= {"columns": len(seating.columns), "codes": seats * BLOCK}
             self.learner.forget_single()
             self._trim(self._most_rows())
@@ -316,6 +328,9 @@ class LongMemory:
         self.state.column_evidence[:] = own
         self.state.part_evidence.reshape(-1, 2)[: len(parts)] = parts
         self.state.panel.doubt[BOOSTED, BOOSTED] += 0.004  # these trees are new
+        self.schedule.weight = min(
+            max(float(self.weights()[BOOSTED]), 0.5 * bool(seating.chosen)), 1
+        )
         self._rotate(built)
         self._rest_if_no_id_helps()
 
