@@ -28,5 +28,5 @@ benchmarks: .venv/tools
 	touch $@
 
 .venv/tools: .venv/product
-	$(BIN)/pip install --quiet -e ".[test,confluent,spark]"
+	$(BIN)/pip install --quiet -e ".[test,registry,spark]"
 	touch $@

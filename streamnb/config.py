@@ -122,13 +122,19 @@ class Settings(Struct):
     kafka: KafkaSettings = field(default_factory=KafkaSettings)
 
     def secrets(self) -> list[str]:
-        return list(filter(None, [self.http.token, self.kafka.password, self.kafka.key_password]))
+        return [*filter(None, [self.http.token]), *self.kafka.secrets()]
 
     def shown(self) -> dict[str, Any]:
         """The settings that differ from the defaults, by dotted name, with secrets hidden."""
         defaults, secrets = msgspec.to_builtins(Settings()), self.secrets()
+
+        def hidden(value: Any) -> Any:
+            if isinstance(value, dict):
+                return {name: hidden(member) for name, member in value.items()}
+            return "***" if str(value) in secrets else value
+
         return {
-            f"{section}.{name}": "***" if value in secrets else value
+            f"{section}.{name}": hidden(value)
             for section, values in msgspec.to_builtins(self).items()
             for name, value in values.items()
             if value != defaults[section].get(name)
@@ -226,7 +232,9 @@ def apply_overrides(tree: dict[str, Any], overrides: Iterable[str]) -> None:
         name, equals, text = override.partition("=")
         if not equals:
             raise SettingsError("--set takes section.key=value, as in --set model.alpha=0.5")
-        is_secret = name.endswith(("token", "password"))  # as typed, even if it looks like TOML
+        is_secret = name.endswith(
+            ("token", "password", "secret")
+        )  # as typed, even if it looks like TOML
         _put(tree, name.strip(), _expand(text) if is_secret else parse_value(_expand(text)))
 
 

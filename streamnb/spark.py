@@ -125,13 +125,13 @@ def score(frame: DataFrame, model: Model | str | os.PathLike[str]) -> DataFrame:
     loaded = _as_model(model)
     loaded.check_columns([name for name in frame.columns if name != "label"])
     features = [name for name in frame.columns if loaded.reads(name)] or frame.columns[:1]
-    shared = frame.sparkSession.sparkContext.broadcast(_packed(loaded))
+    packed = _packed(loaded)  # it goes with the function, since Spark Connect has no broadcasts
     names = list(map(text_of, loaded.classes))
     shares = [f"p{at}" for at in range(len(names))]
 
     # Plain columns cross to and from Python much faster than structs and maps do.
     def score_batches(batches: Iterator[tuple[pa.Array, ...]]) -> Iterator[pa.Array]:
-        engine = Engine(_unpacked(shared.value), Settings(), None, learns=False)
+        engine = Engine(_unpacked(packed), Settings(), None, learns=False)
         for columns in batches:
             table = as_polars(
                 pa.record_batch(list(columns) if len(features) > 1 else [columns], features)

@@ -43,8 +43,11 @@ def test_our_models_get_what_run_gives():
         summary = streamnb.run(
             labelled(900), "nb" if is_baseline else row["model"], delay=row["delay"]
         )
-        if is_baseline:
-            assert row["accuracy"] == approx(summary["baselines"][row["model"].replace("-", "_")])
+        answered = 1 - summary["unanswered"] / 900  # an experiment counts the others as wrong
+        name = row["model"].replace("-", "_")
+        accuracy = summary["baselines"][name] if is_baseline else summary["accuracy"]
+        assert row["accuracy"] == approx(accuracy * answered)
+])
         else:
             assert [row[name] for name in ("accuracy", "kappa", "log_loss")] == approx(
                 [summary[name] for name in ("accuracy", "kappa", "log_loss")]

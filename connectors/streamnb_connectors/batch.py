@@ -9,6 +9,8 @@ import polars as pl
 
 Event = dict[str, Any]
 Array = np.ndarray[Any, Any]
+UNKNOWN_SCHEMA = "the registry has no schema with this message's id"
+WEIGHT = "@weight"  # the column of the weights that a file itself gives its rows
 RAW_CHARACTERS = 10_000  # the most of a bad line that its error record repeats
 
 
@@ -44,7 +46,7 @@ class Batch:
     faults: dict[int, str] = field(default_factory=dict)
     untyped: bool = False  # the table's strings are cells of a text file, and may be numbers
     has_objects: bool = False  # its events may hold values that JSON has no form for
-    categories: tuple[str, ...] = ()  # columns that the file declares to be categories
+    categories: dict[str, list[str]] = field(default_factory=dict)  # as the file declares them
     lines: Lines | None = None
     start: Position = Position()  # noqa: RUF009 (immutable)
     end: Position = Position()  # noqa: RUF009

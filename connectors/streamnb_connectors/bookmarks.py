@@ -11,7 +11,7 @@ from .reader import Mark
 
 class Bookmark(NamedTuple):
     current: int | None = None  # the inode of the file in hand
-    # Each file's inode, path, mark, stamp and perhaps `seen`. One without a path is forgotten.
+    # Each file's inode, path, mark, stamp, and perhaps `seen` and header. One without a path is forgotten.
     files: Sequence[Sequence[Any]] = ()
     ahead: Mark | None = None  # the end of the batch that starts here
     partial: bool = False  # it has only the files that changed, since a folder may hold thousands

@@ -3,11 +3,15 @@
 import glob
 import io
 import os
+import re
 import sys
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from decimal import Decimal
 from pathlib import Path
 from typing import Any
+from uuid import UUID
 
 import polars as pl
 lazy import pyarrow.parquet as pq
@@ -17,23 +21,51 @@ from .bookmarks import Bookmark, accumulate, adopted
 from .errors import SourceSettingsError
 from .formats.base import MAX_COLUMNS, Dialect
 from .formats.header import column_names
+from .partitions import partition_of, with_columns
 from .reader import Mark, Reader, Replaced, format_named_by
 from .source import Prefetching
 
+_UNFINISHED = (".tmp", ".part", ".partial")  # tools give such names to files they are still writing
+WILD = re.compile(r"[*?[]")
+
+
+def _is_hidden(name: str) -> bool:
+    return name.startswith(".") or (name.startswith("_") and "=" not in name)
+
+
+def _in_folder(folder: str) -> Iterator[str]:
+    with os.scandir(folder) as entries:
+        for entry in list(entries):
+            if entry.is_dir() and "=" in entry.name and not _is_hidden(entry.name):
+                yield from _in_folder(entry.path)
+            elif entry.is_file() and not entry.name.startswith((".", "_")):
+                yield entry.path
+
+
+def names_of(pattern: str) -> list[str]:
+    """The file at a path, or those in a folder and its partitions, or those that match a glob."""
+    if os.path.isdir(pattern):
+        found = list(_in_folder(pattern))
+    elif os.path.exists(pattern):
+        return [pattern]
+    else:
+        fixed = len(os.path.dirname(WILD.split(pattern, 1)[0]))
+        matches = glob.glob(pattern, recursive=True)
+        found = [
+            p
+            for p in matches
+            if not any(map(_is_hidden, p[fixed:].split(os.sep))) and os.path.isfile(p)
+        ]
+    return sorted(name for name in found if not name.endswith(_UNFINISHED))
+
 
 def expand(pattern: str) -> list[Path]:
-    """The file at a path, or those in a folder or matching a glob, in order of name."""
-    path = Path(pattern)
-    if path.exists() and not path.is_dir():
-        return [path]
-    found = path.iterdir() if path.is_dir() else map(Path, glob.glob(pattern, recursive=True))
-    # Tools give such names to files that they are still writing.
-    unfinished = (".tmp", ".part", ".partial")
-    return sorted(
-        file
-        for file in found
-        if not file.name.startswith((".", "_")) and file.suffix not in unfinished and file.is_file()
-    )
+    return sorted(map(Path, names_of(pattern)))
+
+
+def identity_of(facts: os.stat_result) -> int:
+    """A positive number for a file. An inode alone is only unique within its file system."""
+    return (facts.st_ino ^ facts.st_dev * 0x9E3779B97F4A7C15) % (1 << 62) + 1
 
 
 def stamp_of(facts: os.stat_result) -> tuple[int, int]:
@@ -41,10 +73,31 @@ def stamp_of(facts: os.stat_result) -> tuple[int, int]:
     return facts.st_size, facts.st_mtime_ns
 
 
+def _plain(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _plain(member) for name, member in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_plain, value))
+    return (
+        str(value)
+        if isinstance(value, UUID)
+        else float(value)
+        if isinstance(value, Decimal)
+        else value
+    )
+
+
+def _as_series(name: str, column: Any) -> pl.Series:
+    """Polars has no UUIDs and no decimals of 256 bits."""
+    if "decimal256" in str(column.type) or "uuid" in str(column.type):
+        return pl.Series(name, _plain(column.to_pylist(maps_as_pydicts="lossy")), strict=False)
+    return pl.Series(name, column)
+
+
 class ParquetReader:
     """Reads a Parquet file as `Reader` does a text file. A mark's offset counts rows."""
 
-    is_plain = False
+    is_plain, header = False, ""
 
     def __init__(self, file: io.BufferedReader, name: str, shown: str = "") -> None:
         self.file, self.name, self.where = file, name, f"{shown}, row" if shown else "row"
@@ -90,7 +143,8 @@ class ParquetReader:
         kept = {
             at: n for at, n in enumerate(self._names) if n and not n.startswith("__index_level_")
         }
-        table = pl.DataFrame(arrow.select(list(kept)).rename_columns(list(kept.values())))
+        table = pl.DataFrame([_as_series(name, arrow.column(at)) for at, name in kept.items()])
+        table = with_columns(table, partition_of(self.name))
         self._row += len(table)
         return numbered(table, self._row - len(table) + 1, self.where)
 
@@ -135,23 +189,24 @@ class Files(Prefetching):
         changed, partial, inodes = dict(known), False, {entry[0] for entry in entries}
         for path in paths:
             name, facts, before = os.path.abspath(path), path.stat(), self._done
-            inode, _, mark, stamp, *_ = known.get(name, (facts.st_ino, None, Mark(), None))
+            inode, _, mark, stamp, *more = known.get(name, (identity_of(facts), None, Mark(), None))
+            dialect = replace(self.dialect, known_header="".join(more[1:]))  # as `serve` left it
             if name not in known:  # links and restored files can share one, and a bookmark may not
                 inodes.add(inode := max(inodes) + 1 if inode in inodes else inode)
             if token is None or not stamp or tuple(stamp) != stamp_of(facts):
-                reader = open_reader(path, self.dialect, self.named or len(self.paths) > 1)
+                reader = open_reader(path, dialect, self.named or len(self.paths) > 1)
                 with reader.file:
                     reader.skip_to(Mark(*mark))
-                    changed[name] = inode, name, reader.mark(), None
+                    changed[name] = inode, name, reader.mark(), None, *more
                     while batch := reader.read(self.numeric):
                         start = Bookmark(inode, list(changed.values()), reader.mark(), partial)
-                        changed[name] = inode, name, reader.mark(), None
+                        changed[name] = inode, name, reader.mark(), None, *more
                         end = Bookmark(inode, list(changed.values()), None, partial)
                         batch.start, batch.end = Position(start), Position(end)
                         changed, partial = {name: changed[name]}, True
                         self._done = before + (reader.file.tell() if self.resumable else 0)
                         yield batch
-                changed[name] = inode, name, reader.mark(), stamp_of(facts)
+                changed[name] = inode, name, reader.mark(), stamp_of(facts), *more
             self._done = before + facts.st_size
 
     def adopt(self, positions: Mapping[str, Position], edition: str | None) -> dict[str, Position]:

@@ -4,12 +4,14 @@ import logging
 import os
 import time
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 from .batch import Batch, Position
 from .bookmarks import Bookmark, accumulate, adopted
 from .errors import ConnectorError
-from .files import open_reader, stamp_of
+from .files import identity_of, open_reader, stamp_of
 from .formats.base import Dialect
 from .listing import Listing
 from .reader import COMPRESSIONS, Reader, Replaced, format_named_by
@@ -21,6 +23,7 @@ log = logging.getLogger("streamnb")
 _RETIRES_AFTER = 5.0  # seconds of quiet: a writer may add to a rotated file before it reopens
 _SETTLES_AFTER = 1.0  # seconds; a copy, or a compressed or Parquet file, must stop changing first
 _RETRIED_AFTER = 5.0
+_MOST_SECONDS_BETWEEN_SCANS = 0.8
 _MOST_OPEN = 64
 
 
@@ -33,6 +36,8 @@ class Follower(Source):
         self._tracker = Tracker(self.listing, dialect)
         self._named = named or self.listing.is_of_many
         self._status, self._next_scan = Status.BEHIND, 0.0
+        self._awake: dict[int, None] | None = None  # the files that may have more, in order
+        self._open_files: set[int] = set()
 
     def open(self, tokens: Mapping[str, Any]) -> None:
         bookmark = Bookmark(*tokens.get("") or ())
@@ -47,16 +52,29 @@ class Follower(Source):
         tracker.look_afresh()
         if scanning := (now := time.monotonic()) >= self._next_scan:
             tracker.scan()
-            self._next_scan = now + 10 * (time.monotonic() - now)  # big folders: less often
+            cost = time.monotonic() - now  # a big folder is looked at less often
+            self._next_scan = now + max(min(30 * cost, _MOST_SECONDS_BETWEEN_SCANS), 4 * cost)
+        if scanning or self._awake is None:
+            stamps = self.listing.stamps
+            self._awake = {
+                i: None
+                for i, file in tracker.files.items()
+                if i > 0 and file.stamp != stamps.get(i, 0)
+            }
         # The file in hand goes first, so that a token and a count of events name one place.
-        for inode in [tracker.current or 0, *tracker.files]:
+        awake, done, batch = self._awake, [], None
+        for inode in chain([tracker.current or 0], awake):
             if inode > 0 and (file := tracker.files.get(inode)) and file.retry_at <= now:
-                resting = file.reader is None and file.stamp is not None
-                if (scanning or not resting) and (batch := self._try(inode, file)):
-                    self._status = Status.BEHIND
-                    return [batch]
-        self._status = Status.IDLE
-        return []
+                if batch := self._try(inode, file):
+                    break
+                done += [inode] * (file.stamp is not None and file.listed)
+        for inode in done:
+            awake.pop(inode, None)
+        # Files that were found meanwhile may have lines.
+        self._status = (
+            Status.BEHIND if batch or (self._awake is None and not scanning) else Status.IDLE
+        )
+        return [batch] if batch else []
 
     def _try(self, inode: int, file: File) -> Batch | None:
         tracker = self._tracker
@@ -64,9 +82,10 @@ class Follower(Source):
             return self._read(inode, file)
         except (FileNotFoundError, Replaced) as error:
             tracker.lose(inode)
+            self._awake = None
             if isinstance(error, Replaced):
                 log.warning("%s was truncated or replaced; reading it from its start", file.path)
-                tracker.files[inode] = File(
+                tracker.files[inode] = tracker.file(
                     file.path, listed=file.listed, was_truncated=file.is_original
                 )
             tracker.current = None if tracker.current == inode else tracker.current
@@ -82,11 +101,14 @@ class Follower(Source):
         tracker = self._tracker
         facts = os.fstat(file.reader.file.fileno()) if file.reader else file.path.stat()
         retiring = not file.listed and time.monotonic() - file.active_at > _RETIRES_AFTER
-        if facts.st_ino != inode:
+        if identity_of(facts) != inode:
             raise FileNotFoundError
         if not retiring and stamp_of(facts) == file.stamp:
             return None
-        whole = file.path.suffix in COMPRESSIONS or format_named_by(file.path.name) == "parquet"
+        whole = (
+            file.path.suffix in (*COMPRESSIONS, ".zip")
+            or format_named_by(file.path.name) == "parquet"
+        )
         unsettled = 0 <= time.time() - facts.st_mtime < _SETTLES_AFTER
         if isinstance(file.reader, Reader) and file.reader.is_plain and not file.reader.is_intact():
             file.shut()
@@ -95,7 +117,8 @@ class Follower(Source):
         assert file.reader is not None
         file.stamp, file.seen = None, facts.st_mtime_ns
         batch = file.reader.read(self.numeric, growing=not (whole or retiring))
-        file.trouble = None
+        file.trouble, file.header = None, file.reader.header or file.header
+        tracker.headers[file.family] = file.header or tracker.headers.get(file.family, "")
         tracker.note(inode)
         if batch:
             tracker.current, file.active_at = inode, time.monotonic()
@@ -107,8 +130,15 @@ class Follower(Source):
             tracker.lose(inode)
         else:
             file.stamp = stamp_of(facts)
-            opened = sum(other.reader is not None for other in tracker.files.values())
-            if not (file.reader.is_plain and file.mark.offset) or opened > _MOST_OPEN:
+            self._open_files = {
+                i
+                for i in (*self._open_files, inode)
+                if i in tracker.files and tracker.files[i].reader
+            }
+            if (
+                not (file.reader.is_plain and file.mark.offset)
+                or len(self._open_files) > _MOST_OPEN
+            ):
                 file.shut()
         return batch
 
@@ -116,6 +146,7 @@ class Follower(Source):
         """False if it has to wait: for older lines to go first, or to tell whether it is a copy."""
         if not file.mark.offset:
             if file.is_original and self._tracker.take_up_copies(file):
+                self._awake = None
                 return False
             forebears = self._tracker.forebears(file)
             is_of_a_live_file = any(
@@ -128,7 +159,10 @@ class Follower(Source):
         return True
 
     def _start_reading(self, file: File) -> None:
-        file.reader = open_reader(file.path, self.dialect, self._named)
+        header = file.header or self._tracker.headers.get(file.family, "")
+        file.reader = open_reader(
+            file.path, replace(self.dialect, known_header=header), self._named
+        )
         file.reader.skip_to(file.mark)
 
     def adopt(self, positions: Mapping[str, Position], edition: str | None) -> dict[str, Position]:

@@ -3,9 +3,10 @@
 import codecs
 import io
 import os
+import zipfile
 import zlib
 from pathlib import PurePath
-from typing import IO, Any, NamedTuple
+from typing import IO, Any, NamedTuple, cast
 
 import numpy as np
 lazy import pyarrow as pa
@@ -16,10 +17,14 @@ from .formats.arff import Arff
 from .formats.base import MAX_LINE_BYTES, NOT_UTF8, Dialect, Format
 from .formats.delimited import Delimited
 from .formats.json import JsonArray, JsonLines, decode_event
+from .partitions import partition_of, with_columns
 
 COMPRESSIONS = {".gz": "gzip", ".zst": "zstd", ".zstd": "zstd"}
 FORMATS = ("csv", "tsv", "jsonl", "json", "arff", "parquet")
 _MAGIC = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd"}
+_MAGIC |= {
+    bytes([0x50 + n]) + b"\x2a\x4d\x18": "zstd" for n in range(16)
+}  # parallel zstd starts so
 _SUFFIXES = {".ndjson": "jsonl", ".tab": "tsv", ".pq": "parquet"} | {f".{f}": f for f in FORMATS}
 _BLOCK_BYTES = 2 << 20
 _SAMPLE_BYTES = 4096
@@ -56,7 +61,8 @@ class Reader:
     ) -> None:
         self.file, self.name, self.dialect = file, name, dialect
         self.where = f"{shown}, line" if shown else "line"
-        self._stream = _decoded(file, dialect.encoding)
+        self._stream, self._named_as = _decoded(file, name, dialect.encoding)
+        self.partition = partition_of(name)
         self.is_plain = self._stream is file
         self._format: Format | None = None
         self._buffer, self._offset, self._line = b"", 0, 1
@@ -67,17 +73,21 @@ class Reader:
     def mark(self) -> Mark:
         return Mark(self._offset, self._line, zlib.crc32(self._head), zlib.crc32(self._tail))
 
+    @property
+    def header(self) -> str:
+        return self._format.header if self._format else ""
+
     def skip_to(self, mark: Mark) -> None:
         while mark.offset and not self._start(final=False) and self._fill():
             pass
         if mark.offset and self._format is None:
             self._start(final=True)
-        starts_with_records = self._offset < _SAMPLE_BYTES // 2  # and not just the same header
+        starts_with_records = len(self._head) < _SAMPLE_BYTES // 2  # and not just the same header
         while self._offset < mark.offset and (self._buffer or self._fill()):
             self._consume(min(len(self._buffer), mark.offset - self._offset))
             if len(self._head) == _SAMPLE_BYTES and self.mark().head != mark.head:
                 break
-            if self.is_plain and not self._buffer and self._offset >= _SAMPLE_BYTES:
+            if self.is_plain and not self._buffer and len(self._head) == _SAMPLE_BYTES:
                 end = min(mark.offset, os.fstat(self.file.fileno()).st_size)
                 self._offset = self.file.seek(max(end - _SAMPLE_BYTES, self._offset))
         self._line = mark.line
@@ -103,6 +113,8 @@ class Reader:
             except ValueError as error:
                 cause = NOT_UTF8 if isinstance(error, UnicodeError) else error
                 raise SourceSettingsError(f"{self.name}: {cause}") from error
+            if batch and self.partition:
+                batch.events = with_columns(batch.events, self.partition)
             if batch or (self.drained and not (final and batch is not None and self._buffer)):
                 return batch or None
 
@@ -112,7 +124,7 @@ class Reader:
         except UnicodeError as error:
             message = f"{self.name} is not in the encoding {self.dialect.encoding}: {error}"
             raise SourceSettingsError(message) from error
-        except OSError as error:
+        except (OSError, EOFError, zipfile.BadZipFile, zlib.error) as error:
             raise ConnectorError(
                 f"cannot read {self.name} past line {self._line:,}: {error}"
             ) from error
@@ -139,7 +151,11 @@ class Reader:
     def _start(self, final: bool) -> bool:
         """Choose the format and read the header, once enough of the file has come."""
         if self._format is None:
-            if not self._offset and self._buffer.startswith(codecs.BOM_UTF8):
+            if not self._head and self._buffer.startswith(b"\0"):
+                # A writer that keeps its offset when its file is emptied leaves a hole before its rows.
+                hole = len(self._buffer) - len(self._buffer.lstrip(b"\0"))
+                self._buffer, self._offset = self._buffer[hole:], self._offset + hole
+            if not self._head and self._buffer.startswith(codecs.BOM_UTF8):
                 self._consume(len(codecs.BOM_UTF8))
             if self._buffer.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
                 raise ValueError(NOT_UTF8.replace("cp1252", "utf-16"))
@@ -156,7 +172,7 @@ class Reader:
 
     def _choose_format(self, head: bytes) -> Format | None:
         first, ended, _ = head.lstrip().partition(b"\n")
-        named = self.dialect.format or format_named_by(self.name)
+        named = self.dialect.format or format_named_by(self._named_as)
         if (
             first.startswith(b"[")
             and named in ("json", "jsonl", None)
@@ -174,7 +190,7 @@ class Reader:
             raise ValueError("it does not start with a JSON object or an array of them")
         if named == "arff" or (named is None and b"@relation" in head[:100_000].lower()):
             return Arff(self.dialect)
-        if first.startswith((b"PK\x03\x04", b"PAR1", b"\xd0\xcf\x11\xe0")):
+        if first.startswith((b"PK\x03\x04", b"PAR1\x15", b"\xd0\xcf\x11\xe0")):
             raise ValueError(
                 "it is a spreadsheet, archive or Parquet file, not text; save it as CSV"
             )
@@ -215,12 +231,36 @@ class Reader:
         )
 
 
-def _decoded(file: io.BufferedReader, encoding: str) -> Any:
-    """The file's bytes, decompressed and as UTF-8."""
-    start = file.peek(4)
-    compression = next((name for magic, name in _MAGIC.items() if start.startswith(magic)), None)
-    recode = codecs.lookup(encoding).name not in ("utf-8", "utf-8-sig", "ascii")
-    if not compression and not recode:
-        return file
-    stream: IO[bytes] = pa.input_stream(file, compression)
-    return pa.transcoding_input_stream(stream, encoding, "utf-8") if recode else stream
+def _unzipped(file: io.BufferedReader, name: str) -> tuple[Any, str]:
+    """The one table in a zip archive, and its name. A spreadsheet is left as it is."""
+    try:
+        archive = zipfile.ZipFile(file)
+        paths = (PurePath(each.filename) for each in archive.infolist() if not each.is_dir())
+        files = [
+            str(path)
+            for path in paths
+            if not any(p.startswith((".", "__MACOSX")) for p in path.parts)
+        ]
+        if {"[Content_Types].xml", "mimetype"} & set(files):
+            file.seek(0)
+            return file, name
+        tables = [each for each in files if format_named_by(each) not in (None, "parquet")] or files
+        if len(tables) != 1:
+            raise ValueError(f"it has {len(tables)} files ({', '.join(tables[:5])}); unpack it")
+        return archive.open(tables[0]), tables[0]
+    except (zipfile.BadZipFile, ValueError, RuntimeError) as error:
+        raise SourceSettingsError(f"cannot read the archive {name}: {error}") from error
+
+
+def _decoded(file: io.BufferedReader, name: str, encoding: str) -> tuple[Any, str]:
+    """The file's bytes, decompressed and as UTF-8, and the name that shows their format."""
+    start, stream = file.peek(4), cast(IO[bytes], file)
+    if start.startswith(b"PK\x03\x04") and file.seekable():
+        stream, name = _unzipped(file, name)
+    elif compression := next(
+        (kind for magic, kind in _MAGIC.items() if start.startswith(magic)), None
+    ):
+        stream = pa.input_stream(file, compression)
+    if codecs.lookup(encoding).name not in ("utf-8", "utf-8-sig", "ascii"):
+        stream = pa.transcoding_input_stream(pa.input_stream(stream), encoding, "utf-8")
+    return stream, name

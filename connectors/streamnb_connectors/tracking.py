@@ -9,12 +9,13 @@ import functools
 import logging
 import os
 import time
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Container, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from .bookmarks import Bookmark
-from .files import ParquetReader, stamp_of
+from .files import ParquetReader, identity_of, stamp_of
 from .formats.base import Dialect
 from .listing import Listing
 from .reader import Mark, Reader
@@ -31,18 +32,20 @@ class File:
     mark: Mark = Mark()  # noqa: RUF009 (immutable)
     stamp: tuple[int, int] | None = None  # size and time of change when it was last drained
     seen: int = 0  # its time of change when it was last read
+    header: str = ""  # its line of column names, which a later file of its family may lack
     reader: Reader | ParquetReader | None = None
     active_at: float = field(default_factory=lambda: time.monotonic())
     trouble: str | None = None
     retry_at: float = 0.0
     listed: bool = True
     was_truncated: bool = False
+    followed: Container[str] = ()
 
     def __post_init__(self) -> None:
         self.move(self.path)
 
     def move(self, path: Path) -> None:
-        self.path, self.family = path, str(original(path))
+        self.path, self.family = path, str(original(path, self.followed))
 
     @property
     def is_original(self) -> bool:
@@ -62,7 +65,11 @@ class Tracker:
         self.listing, self.dialect = listing, dialect
         self.files: dict[int, File] = {}  # in the order that they are read
         self.current: int | None = None
-        self.folder = functools.cache(Folder)
+        self.folder = functools.cache(functools.partial(Folder, followed=listing.patterns))
+        self.file = functools.partial(File, followed=listing.patterns)
+        self.headers: dict[str, str] = {}  # by family
+        self._alone: set[str] = set()  # families of one file, which need no search for relatives
+        self._listed: dict[int, Path] = {}
         self._changed: set[int] | None = None  # since the last bookmark, if there has been one
 
     def look_afresh(self) -> None:
@@ -75,11 +82,12 @@ class Tracker:
         listed, moved, gone = self.listing.take(), [], []
         by_name = {path.name: path for path in listed.values()}  # if the folder has moved
         for inode, name, mark, stamp, *seen in bookmark.files:
-            file = File(Path(name), Mark(*mark), stamp and tuple(stamp), *seen)
+            file = self.file(Path(name), Mark(*mark), stamp and tuple(stamp), *seen)
             path = listed.get(inode)
             if not self.listing.is_in_its_folders(file.path):  # the job was moved, or copied
                 file.move(by_name.get(file.path.name) or self.listing.folders[0] / file.path.name)
                 file.stamp, file.seen = None, file.seen * (path == file.path)
+            self.headers[file.family] = file.header or self.headers.get(file.family, "")
             in_hand = inode == bookmark.current
             proof = Mark(*bookmark.ahead) if in_hand and bookmark.ahead else file.mark
             found: int | None = inode
@@ -116,13 +124,13 @@ class Tracker:
                 facts = path.stat()
                 file.move(path)
                 file.stamp, file.seen = None, facts.st_mtime_ns
-                self.files[facts.st_ino] = file
-                return facts.st_ino
+                self.files[identity_of(facts)] = file
+                return identity_of(facts)
         return None
 
     def bookmark(self, ahead: Mark | None = None) -> Bookmark:
         entries = [
-            (inode, str(file.path), file.mark, file.stamp, file.seen)
+            (inode, str(file.path), file.mark, file.stamp, file.seen, file.header)
             if (file := self.files.get(inode))
             else (inode, None)
             for inode in (self.files if self._changed is None else self._changed)
@@ -140,10 +148,17 @@ class Tracker:
 
     def scan(self) -> None:
         now, listed = time.monotonic(), self.listing.take()
+        if (
+            listed == self._listed
+            and len(listed) == len(self.files)
+            and listed.keys() == self.files.keys()
+        ):
+            return
+        self._listed = listed
         for inode, path in listed.items():
             if inode in self.files and self._has_passed_on(inode, path):
                 self.lose(inode)
-        self.files |= {i: File(path) for i, path in listed.items() if i not in self.files}
+        self.files |= {i: self.file(path) for i, path in listed.items() if i not in self.files}
         for inode, file in self.files.items():
             if inode > 0 and file.listed and inode not in listed:
                 file.active_at, file.stamp, file.retry_at = now, None, 0.0
@@ -152,6 +167,13 @@ class Tracker:
                 self.note(inode)
             file.listed = inode in listed
         self._forget_the_long_lost(now)
+        sizes = Counter(file.family for file in self.files.values())
+        self._alone = {family for family, size in sizes.items() if size == 1}
+        self.headers = {
+            family: header
+            for family, header in self.headers.items()
+            if family in sizes or family in self.listing.patterns
+        }
 
     def _forget_the_long_lost(self, now: float) -> None:
         """The newest of a family stays, to tell which rotated files are new."""
@@ -177,7 +199,10 @@ class Tracker:
     def _remember(self, file: File) -> None:
         if file.mark.offset:
             number = min(min(self.files, default=0), 0) - 1
-            self.files[number] = File(file.path, file.mark, seen=file.seen, listed=False)
+            self.files[number] = self.file(
+                file.path, file.mark, None, file.seen, file.header, listed=False
+            )
+            self._alone.discard(file.family)
             self.note(number)
 
     def _forget(self, inode: int) -> File:
@@ -186,6 +211,8 @@ class Tracker:
         return file
 
     def _relatives(self, file: File) -> dict[int, File]:
+        if file.family in self._alone:
+            return {}
         return {i: f for i, f in self.files.items() if f.family == file.family and f is not file}
 
     def take_up_copies(self, file: File) -> bool:
@@ -195,10 +222,13 @@ class Tracker:
         if not since or not self.listing.covers(origin):
             return False
         known = len(self.files)
+        self._alone.discard(file.family)
         for path in self.folder(origin.parent).copies(origin):
             with contextlib.suppress(OSError):
                 if (facts := path.stat()).st_mtime_ns >= since:
-                    self.files.setdefault(facts.st_ino, File(path, seen=facts.st_mtime_ns))
+                    self.files.setdefault(
+                        identity_of(facts), self.file(path, seen=facts.st_mtime_ns)
+                    )
         for inode in [i for i, f in self.files.items() if f.path == origin and not f.mark.offset]:
             self.files[inode] = self.files.pop(inode)  # the newest lines go last
         return len(self.files) > known

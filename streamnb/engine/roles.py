@@ -13,7 +13,7 @@ from streamnb.features.reader import folded
 from streamnb.features.tables import as_list, columns_of
 from streamnb.features.values import as_mapping, is_missing, transpose
 from streamnb.kernels.shapes import Array
-from streamnb_connectors.batch import Batch
+from streamnb_connectors.batch import WEIGHT, Batch
 
 from .messages import Column
 
@@ -116,7 +116,7 @@ class NotFeatures:
     """The names that the reader is to skip. It answers `in`."""
 
     def __init__(self, roles: Roles, ignored: list[str], key: str | None) -> None:
-        names = [name for role, name in roles.items() if role != "time"] + ignored
+        names = [name for role, name in roles.items() if role != "time"] + [*ignored, WEIGHT]
         self._names = frozenset(map(folded, names)) - {key and folded(key)}
         self._inside = tuple(f"{name}." for name in ignored)
 

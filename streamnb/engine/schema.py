@@ -15,7 +15,7 @@ from streamnb.features.values import is_missing
 from streamnb.kernels.shapes import Array
 from streamnb.models import registry
 from streamnb.models.model import Model
-from streamnb_connectors.batch import Batch
+from streamnb_connectors.batch import WEIGHT, Batch
 
 from .messages import Column, Messages, interleave, no_messages
 from .reports import are_reports
@@ -44,6 +44,9 @@ class Schema:
         reader.time = self.roles.get("time", reader.time)
         reader.decimal = source.decimal or reader.decimal
         reader.day_first = reader.day_first if source.day_first is None else source.day_first
+        reader.labels.literal = reader.literal.get(
+            match(self.roles["label"], reader.literal) or "", []
+        )
         reader.labels.na_is_a_class = self.types.get(self.roles["label"]) == "code"
         self.ignored = split_names(self.settings.columns.ignore, self.first_columns)
         self.skipped = NotFeatures(self.roles, self.ignored, self.model.key)
@@ -95,7 +98,10 @@ class Schema:
                 return column.str.strip_chars().replace("", None)
             return scalars(column, name, errors)
 
-        weights = weights_in(find_column(columns, roles.get("weight")), reader.decimal)
+        weights = weights_in(
+            find_column(columns, roles["weight"]) if "weight" in roles else columns.get(WEIGHT),
+            reader.decimal,
+        )
         times = reading.rows.notes.get("times")
         if (
             times is None
@@ -148,6 +154,9 @@ class Schema:
             named_anew = registry.create(model.kind, model.parameters() | lists)
             named_anew.reader.labels = model.reader.labels
             model.become(named_anew)
+        for name, values in (sample[0].categories if sample else {}).items():
+            if literal := [value for value in values if value and cells.category(value) is None]:
+                model.reader.literal[name] = literal
         self.saw_label |= any(find_column(part, roles["label"]) is not None for part in parts)
         labels = [label for label in roles.given(sample, "label") if type(label) is str]
         if "NA" in labels and types.type_of(labels, False) == "code":

@@ -46,6 +46,7 @@ class Labels:
     def __init__(self, classes: Iterable[Any] = ()) -> None:
         self.classes = list(classes)
         self.na_is_a_class = True  # a job decides it by its first rows: Namibia, or missing?
+        self.literal: list[str] = []  # labels such as "null" that a file has declared
         self.renumber(self.classes)
 
     def renumber(self, values: Iterable[Any]) -> None:
@@ -80,11 +81,17 @@ class Labels:
     def read(self, column: Any) -> tuple[list[Any], Array]:
         """A column's distinct labels, and each row's place among them: -1 where it has none."""
         values, places = _factorise(column)
-        is_code = self.na_is_a_class or self.find("NA") >= 0
+        is_code = self.na_is_a_class
+
+        def is_label(text: str) -> bool:
+            return (
+                bool(cells.category(text, is_code)) or text in self.literal or self.find(text) >= 0
+            )
+
         kept = [
             at
             for at, value in enumerate(values)
-            if (cells.category(value, is_code) if isinstance(value, str) else not is_missing(value))
+            if (is_label(value) if isinstance(value, str) else not is_missing(value))
         ]
         if len(kept) < len(values):
             renumbered = np.full(len(values) + 1, -1)

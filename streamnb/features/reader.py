@@ -46,6 +46,8 @@ class Reader:
         self.decimal: str | None = None
         self.day_first: bool | None = None
         self.layout: list[str] = []  # the columns of the last table that was learned, in order
+        # By column, values such as "null" that a file has declared to be real ones.
+        self.literal: dict[str, list[str]] = {}
         self.time: str | None = None  # the column that says when each event happened
         self._by_folded_name: dict[str, str] = {}
         self.adopt(declared)
@@ -92,6 +94,8 @@ class Reader:
         """What a plain value stands for in a column of this type: floats and strings by name."""
         if value is None or value != value:
             return {}
+        if name in self.literal and value in self.literal[name]:
+            return {name: value}
         if kind == "tags":
             members = map(cells.category, value if type(value) is Tags else [text_of(value)])
             value = chr(TAG_SEPARATOR).join(sorted(filter(None, members)))
@@ -297,13 +301,18 @@ class Reader:
     # Saving.
 
     def export(self) -> dict[str, Any]:
-        kept = {"types": dict(self.types), "layout": self.layout, "time": self.time}
+        kept = {
+            "types": dict(self.types),
+            "layout": self.layout,
+            "time": self.time,
+            "literal": self.literal,
+        }
         return kept | {"decimal": self.decimal, "day_first": self.day_first}
 
     def restore(self, header: Mapping[str, Any], classes: list[Any]) -> None:
         self.types, self.labels = {}, Labels(classes)
         self.adopt(header["types"] | self.declared)
-        self.time = header.get("time")
+        self.time, self.literal = header.get("time"), dict(header.get("literal", {}))
         self.layout, self.decimal, self.day_first = (
             header[name] for name in ("layout", "decimal", "day_first")
         )

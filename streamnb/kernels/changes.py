@@ -15,7 +15,8 @@ PRESENCE, TYPE, SCALE = range(3)
 GAUGE = record(sum="f8", rows="f8", blocks="f8", mean="f8", variance="f8", is_odd="?")
 CHANGE = record(column="i8", measure="i8", row="i8", before="f8", after="f8")
 _LEAST = np.array([0.4, 0.3, 1.0])  # the smallest change of each measure that is worth a report
-_SURE, _MEMORY = 6.0, 64.0  # standard deviations between blocks; blocks
+_SURE, _SURE_OF_SCORES = 6.0, 4.0  # standard deviations between blocks
+_MEMORY = 64.0  # blocks
 _FIRST_SCORES = 500  # are passed over, as a new model's are still settling
 
 
@@ -25,11 +26,11 @@ class Gauges(NamedTuple):
 
 
 @kernel
-def _compare(gauge: Any, least: float, change: Any) -> bool:
+def _compare(gauge: Any, least: float, sure: float, change: Any) -> bool:
     """A change is two odd blocks in a row. It widens what counts as usual, so a rhythm soon goes quiet."""
     value = gauge.sum / gauge.rows
     gap, was_odd = value - gauge.mean, gauge.is_odd
-    gauge.is_odd = gauge.blocks >= 3 and abs(gap) > max(least, _SURE * math.sqrt(gauge.variance))
+    gauge.is_odd = gauge.blocks >= 3 and abs(gap) > max(least, sure * math.sqrt(gauge.variance))
     if gauge.is_odd and was_odd:
         change.before, change.after = gauge.mean, value
         gauge.mean, gauge.variance, gauge.is_odd = value, gauge.variance + gap * gap / 25, False
@@ -89,7 +90,9 @@ def watch(
                     least = max(0.5 * gauge.mean, 0.1)
                 if not column:
                     least = max(0.4 * min(gauge.mean, 1 - gauge.mean), 0.01)
-                if gauge.rows >= 25 and _compare(gauge, least, change):
+                if gauge.rows >= 25 and _compare(
+                    gauge, least, _SURE if column else _SURE_OF_SCORES, change
+                ):
                     change.column, change.measure, change.row = column, measure, start - 1
                     found += 1
                 gauge.sum = gauge.rows = 0.0

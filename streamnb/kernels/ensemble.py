@@ -75,7 +75,9 @@ def take_in(model: Ensemble, work: Work, step: Any) -> None:
             strings[features.terms[t].column] = features.terms[t].hash >> np.uint64(12)
     # A late label that was all but certain teaches the mixer little, so few are asked about again.
     features.hand[0].stands_for, opinions = 1.0, work.opinions[step.row]
-    is_late = step.action & (LEARN | SCORE | OBSERVE | ASKED) == LEARN
+    is_late = (
+        step.action & (LEARN | SCORE | OBSERVE | ASKED) == LEARN and features.size[0].rows > 2000
+    )
     if is_late and step.label < len(opinions) and -_CERTAIN < opinions[step.label, RECENT] < 0:
         features.hand[0].stands_for = _FEW * (uniform(features.size[0].rows) < 1 / _FEW)
 

@@ -13,22 +13,21 @@ from pathlib import Path
 from streamnb import storage
 from streamnb.errors import SettingsError
 
-_NAME = "%Y-%m-%dT%H-%M-%S.%fZ"
+_NAME = "model-%Y-%m-%dT%H-%M-%S.%fZ"
 
 
 def dated_copies(state: Path) -> dict[Path, float]:
     """Each copy with its time in seconds since 1970, oldest first."""
     return {
         path: datetime.datetime.strptime(path.stem, _NAME).replace(tzinfo=datetime.UTC).timestamp()
-        for path in sorted(state.glob("models/????-??-??T??-??-??.??????Z.snb"))
+        for path in sorted(state.glob("model-????-??-??T??-??-??.??????Z.snb"))
     }
 
 
 def keep_a_copy(checkpoint: Path, seconds: float, most_bytes: float) -> None:
     """The oldest copy within `seconds` stays for as long as the disk budget has room for two."""
-    now, folder = time.time(), checkpoint.parent / "models"
+    now, folder = time.time(), checkpoint.parent
     if seconds and most_bytes:
-        folder.mkdir(mode=0o700, exist_ok=True)
         checkpoint_time = datetime.datetime.fromtimestamp(now, datetime.UTC)
         _link(checkpoint, folder / f"{checkpoint_time:{_NAME}}.snb")
     copies = dated_copies(checkpoint.parent)

@@ -20,7 +20,7 @@ import polars as pl
 
 from streamnb.features.values import plain
 from streamnb.storage import PRIVATE, sync_folder
-from streamnb_connectors.batch import Batch, Position
+from streamnb_connectors.batch import UNKNOWN_SCHEMA, Batch, Position
 from streamnb_connectors.file_sinks import write_all
 from streamnb_connectors.formats.json import decode
 from streamnb_connectors.sinks import Journal
@@ -54,7 +54,12 @@ def _as_read(value: Any) -> Any:
 
 def logged(lane: str, batch: Batch, whole: bool) -> Logged:
     if not whole:
-        return Logged(lane, len(batch))
+        # The registry may come to know a schema that it lacked, and a replay must still refuse it.
+        return Logged(
+            lane,
+            len(batch),
+            faults={at: why for at, why in batch.faults.items() if why == UNKNOWN_SCHEMA},
+        )
     if isinstance(batch.events, pl.DataFrame):
         batch.events.write_ipc(table := io.BytesIO(), compat_level=pl.CompatLevel.oldest())
         events = table.getvalue()

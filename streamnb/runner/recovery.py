@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterator, Mapping
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -112,7 +113,14 @@ class Recovery:
     def _check_editions(self, before: dict[str, str | None]) -> None:
         self._editions = before
         for role, source in self.job.sources.items():
-            if before.setdefault(role, source.edition()) != source.edition():
+            # Format 2 spelled out that a broker had given no id.
+            known = (
+                before.get(role)
+                if (before.get(role) or "").strip("0-") not in ("", "None")
+                else None
+            )
+            before[role] = source.edition() or known
+            if known not in (None, before[role]):
                 raise StreamNBError(
                     f"{source.identity} is not the one that the state in {self.state.path} has read: it "
                     "was made anew, or is on another cluster. To read it from its start, start a new "
@@ -150,6 +158,14 @@ class Recovery:
         for part in entry.parts:
             end = entry.positions.get(part.lane)
             batches = [part.batch()] if part.events else feed.retake(part.lane, part.count, end)
+            for batch, start in zip(
+                batches, accumulate(map(len, batches), initial=0), strict=False
+            ):
+                batch.faults |= {
+                    at - start: why
+                    for at, why in part.faults.items()
+                    if 0 <= at - start < len(batch)
+                }
             parts += [Part(batch, part.lane.startswith(LABELS)) for batch in batches]
         order = entry.order or range(sum(part.count for part in entry.parts))
         self.sequence, engine.paused = entry.sequence, entry.paused

@@ -20,8 +20,8 @@ def test_the_summary_agrees_with_scikit_learn(command, here):
     events = labelled(1234)
     (here / "a.jsonl").write_text(json_lines([*events, {"x": 1}]))
     summary = command("run", "a.jsonl", "--json", "--out", "o.jsonl").json
-    records, truth = read_records("o.jsonl")[:-1], [event["label"] for event in events]
-    predicted = [record["prediction"] or "none" for record in records]
+    records, truth = read_records("o.jsonl")[1:-1], [event["label"] for event in events[1:]]
+    predicted = [record["prediction"] for record in records]
     assert (summary["model"], summary["rows"], summary["labelled"]) == ("ensemble", 1235, 1234)
     assert summary["accuracy"] == approx(metrics.accuracy_score(truth, predicted))
     assert summary["kappa"] == approx(metrics.cohen_kappa_score(truth, predicted))

@@ -116,7 +116,7 @@ def test_fencing_and_an_empty_state(broker, client, topic, command, here):
         with Daemon(*job, "second") as second:
             broker.produce(topic, encoded(labelled(10)))
             assert (first.wait(), "fenced" in first.log, "Traceback" in first.log) == (
-                1,
+                2,
                 True,
                 False,
             ), first.log

@@ -226,10 +226,7 @@ def test_a_label_that_came_in_time_while_the_daemon_was_down_is_joined(here):
     time.sleep(3)
     with Daemon("in.log", *flags) as daemon:
         until(lambda: daemon.summary()["labelled"] == 2)
-        assert {c: n["rows"] for c, n in daemon.summary()["classes"].items()} == {
-            "fraud": 1,
-            "ok": 1,
-        }
+        assert [daemon.summary()["labels"][name] for name in ("joined", "assumed")] == [1, 1]
 
 
 def test_live_gives_the_same_records_as_a_backlog(here):

@@ -1,13 +1,19 @@
 import base64
+import contextlib
+import http.client
+import http.server
 import json
+import signal
+import threading
 import time
 
+import numpy as np
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 import streamnb
 from tests.support.processes import Daemon, until
-from tests.support.streams import labelled, mixed, one_by_one, trained
+from tests.support.streams import fraud, labelled, mixed, one_by_one, trained
 
 
 @pytest.fixture(scope="module")
@@ -158,11 +164,11 @@ def test_the_dashboard_shows_names_as_text(page):
         page.goto(f"http://127.0.0.1:{shown.port}/")
         page.wait_for_selector("#accuracy polyline", state="attached")
         assert name in page.inner_text("#relies") and "<b>男</b>" in page.inner_text("#classes")
-        assert (page.title(), page.locator("img, b").count(), page.inner_text("#health")) == (
-            "streamnb",
-            0,
-            "● Healthy",
-        )
+        assert (
+            page.title(),
+            page.locator("img, b").count(),
+            name in page.inner_text("#notices"),
+        ) == ("streamnb", 0, True)
         page.goto("about:blank")
 
 
@@ -177,3 +183,93 @@ def test_another_sites_page_can_neither_teach_nor_read(page, daemon, here):
     assert other.evaluate(f'fetch("{url}/status").then(() => "read", () => "refused")') == "refused"
     time.sleep(0.1)
     assert daemon.summary()["labelled"] == 400
+
+
+@contextlib.contextmanager
+def proxy_to(port, prefix):
+    """A reverse proxy that serves the daemon under a path of its own."""
+
+    class Proxy(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            if not self.path.startswith(prefix):
+                return self.send_error(404)
+            with contextlib.closing(http.client.HTTPConnection("127.0.0.1", port)) as connection:
+                connection.request(
+                    "GET", self.path.removeprefix(prefix), headers=dict(self.headers)
+                )
+                answer = connection.getresponse()
+                self.send_response(answer.status)
+                self.send_header("Content-Type", answer.headers["content-type"])
+                self.end_headers()
+                self.wfile.write(answer.read())
+
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Proxy) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}{prefix}/"
+        server.shutdown()
+
+
+@pytest.mark.xdist_group("broker")
+def test_the_dashboard_of_a_rare_class_job_on_kafka(page, broker, here):
+    events, reports, _ = fraud(20_000, rate=0.01)
+    broker.create("dashboard")
+    broker.produce(
+        "dashboard",
+        [json.dumps(m).encode() for m in sorted(events + reports, key=lambda m: m["time"])],
+    )
+    flags = (
+        broker.url("dashboard"),
+        "--model",
+        "nb",
+        "--id",
+        "id",
+        "--time",
+        "time",
+        "--state",
+        "state",
+    )
+    flags += (
+        "--set",
+        "labels.assume=ok",
+        "--set",
+        "labels.wait=7d",
+        "--probability",
+        "fraud",
+        "--budget",
+        "1%",
+    )
+    with Daemon(*flags) as first:
+        until(lambda: first.summary()["rows"] == 20_000)
+    with Daemon(*flags) as again, proxy_to(again.port, "/fraud/live") as address:
+        again.post("/predict", {"amount": 1})
+        page.goto(address)
+        page.wait_for_selector("#alerts polyline", state="attached")
+        assert page.locator("dt").all_inner_texts()[:2] == ["Alerts raised", "Class fraud caught"]
+        assert "Scored outside the stream" in page.inner_text("#figures")
+        assert page.inner_text("#health") == "● Healthy"
+        for width in 360, 820, 932, 1200:
+            page.set_viewport_size({"width": width, "height": 900})
+            cut = "[...document.querySelectorAll('html, dd, td, th')].filter(e => e.scrollWidth > e.clientWidth + 1)"
+            assert page.evaluate(f"{cut}.map(e => e.textContent)") == []
+        again.post("/learn", [{"amount": 1}] * 30)
+        page.get_by_text("Rejecting every message").wait_for()
+        again.process.send_signal(signal.SIGSTOP)
+        page.get_by_text("The daemon does not answer").wait_for()
+        page.goto("about:blank")
+
+
+def test_a_short_dip_shows_on_the_curve_and_as_a_drift(page):
+    with Daemon() as daemon:
+        xs = np.random.default_rng(0).normal(size=9000).tolist()
+        daemon.post(
+            "/learn", [{"x": x, "label": (x > 0) == (row < 6000)} for row, x in enumerate(xs)]
+        )
+        status = daemon.request("/status")[1]
+        worst = min(status["curve"][40:], key=lambda point: point["accuracy"])
+        assert 6000 < worst["row"] < 7100 and worst["accuracy"] < 0.99
+        assert [round(drift["row"], -3) for drift in status["summary"]["drifts"]] == [6000]
+        daemon.post("/learn", [{"label": n} for n in range(2, 30)])
+        page.goto(f"http://127.0.0.1:{daemon.port}/")
+        page.locator("#classes").get_by_text("18 more").click()
+        assert page.locator("#classes td:first-child").count() == 30
+        page.goto("about:blank")

@@ -20,6 +20,7 @@ def run(source, model="nb", size=None, wait="30d", assume=None, **flags):
 
 @pytest.mark.parametrize(("delay", "ticks"), [(1, 1), (7, 7), (1500, 1500), ("5m", 300)])
 @pytest.mark.parametrize("size", [50, 5000])
+@pytest.mark.parametrize("kind", [streamnb.NaiveBayes, streamnb.WindowedID3])
 def test_a_delay_is_as_in_river(kind, delay, ticks, size):
     stream, model, expected = (
         [(x | {"t": n * (1 + 9 * (delay == "5m"))}, y) for n, (x, y) in enumerate(mixed(2500))],
@@ -37,6 +38,22 @@ def test_a_delay_is_as_in_river(kind, delay, ticks, size):
         sum(r["prediction"] == y for r, (_, y) in zip(records, stream, strict=True))
         / (2500 - summary["unanswered"])
     )
+
+
+def test_the_ensemble_does_no_worse_than_in_rivers_loop():
+    """That loop cannot tell the model what it said of an event when the event came."""
+    stream, model, right = (
+        [(x | {"t": n}, y) for n, (x, y) in enumerate(mixed(3000))],
+        streamnb.Ensemble(),
+        0,
+    )
+    for row, x, y in river_stream.simulate_qa(stream, "t", 300):
+        x = {name: value for name, value in x.items() if name != "t"}
+        if y is None:
+            right += model.predict_one(x) == stream[row][1]
+        else:
+            model.learn_one(x, y)
+    assert run(stream, "ensemble", delay=300, time="t")[0]["accuracy"] > right / 2700 - 0.01
 
 
 def slow_join(messages, wait, assume):

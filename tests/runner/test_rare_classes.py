@@ -31,7 +31,8 @@ def steady(rows, rate=0.02, seed=0):
     draw = np.random.default_rng(seed)
     y = draw.random(rows) < rate
     return pl.DataFrame({
-        "amount": np.exp(draw.normal(3 + 1.5 * y)).round(2), "x": draw.normal(y), "land": draw.choice(["se", "no"], rows),
+        "amount": np.exp(draw.normal(3 + 1.5 * y)).round(2), "x": draw.normal(y),
+        "land": draw.choice(["se", "no"], rows),
         "label": np.where(y, "fraud", "ok"),
     })  # fmt: skip
 
@@ -231,9 +232,12 @@ def test_a_jump_of_the_clock_freezes_no_wait():
     assert engine.summary()["labels"]["waiting"] == 10
     events = [{"id": n, "t": 1e9 + n + 5e4 * (n in (50, 90)), "x": 1} for n in range(200)]
     summary, _ = run(
-        events, id="id", time="t", settings={"labels.wait": "10s", "labels.assume": "ok"}
+        [*events, {"id": 199, "label": "ok"}],
+        id="id",
+        time="t",
+        settings={"labels.wait": "10s", "labels.assume": "ok"},
     )
-    assert summary["labels"]["waiting"] == 10
+    assert summary["labels"]["waiting"] == 9
 
 
 def test_new_settings_carry_the_waiting_events_over(kind, here):

@@ -50,8 +50,11 @@ class Broker:
         self.folder, self.ca_file = Path(folder), Path(folder, "ca.pem")
         self.port, secure, controller = free_port(), free_port(), free_port()
         self.servers, self.secure_servers = f"127.0.0.1:{self.port}", f"127.0.0.1:{secure}"
+        self.oauth_servers = f"127.0.0.1:{free_port()}"
         self._make_certificate()
         open_listeners = f"PLAINTEXT://{self.servers},SASL_SSL://{self.secure_servers}"
+        open_listeners += f",OAUTH://{self.oauth_servers}"
+        oauth = "org.apache.kafka.common.security.oauthbearer.OAuthBearerLoginModule required"
         login = "org.apache.kafka.common.security.plain.PlainLoginModule required"
         settings = {
             "process.roles": "broker,controller",
@@ -60,7 +63,12 @@ class Broker:
             "advertised.listeners": f"{open_listeners},CONTROLLER://127.0.0.1:{controller}",
             "controller.listener.names": "CONTROLLER",
             "controller.quorum.bootstrap.servers": f"127.0.0.1:{controller}",
-            "listener.security.protocol.map": "PLAINTEXT:PLAINTEXT,SASL_SSL:SASL_SSL,CONTROLLER:PLAINTEXT",
+            "listener.security.protocol.map": "PLAINTEXT:PLAINTEXT,SASL_SSL:SASL_SSL,CONTROLLER:PLAINTEXT,"
+            "OAUTH:SASL_PLAINTEXT",
+            # It takes unsigned tokens until they expire, and then wants another.
+            "listener.name.oauth.sasl.enabled.mechanisms": "OAUTHBEARER",
+            "listener.name.oauth.oauthbearer.sasl.jaas.config": f'{oauth} unsecuredLoginStringClaim_sub="broker";',
+            "listener.name.oauth.oauthbearer.connections.max.reauth.ms": 3_600_000,
             "sasl.enabled.mechanisms": "PLAIN",
             "listener.name.sasl_ssl.plain.sasl.jaas.config": f'{login} user_{USER}="{PASSWORD}";',
             "ssl.keystore.location": self.folder / "broker.p12",
@@ -110,6 +118,14 @@ class Broker:
                     return KafkaAdminClient(bootstrap_servers=self.servers).close()
             time.sleep(0.1)
         raise RuntimeError((self.folder / "broker.log").read_text())
+
+    def move(self):
+        """Come back at another address."""
+        self.stop()
+        old, self.port = self.servers, free_port()
+        self.servers = f"127.0.0.1:{self.port}"
+        self.config.write_text(self.config.read_text().replace(old, self.servers))
+        self.start()
 
     def stop(self):
         self.process.kill()

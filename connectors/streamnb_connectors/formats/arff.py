@@ -1,19 +1,41 @@
-"""ARFF, dense and sparse: the format of Weka and MOA."""
+"""ARFF, dense and sparse, read as Weka reads it: commas, spaces and tabs all part the values."""
 
+import datetime
 import re
 from collections.abc import Iterator
 
-from streamnb_connectors.batch import Array
+import polars as pl
+
+from streamnb_connectors.batch import WEIGHT, Array, Batch
 
 from .delimited import Delimited
 from .header import column_names
 
-_QUOTED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
-_ATTRIBUTE = re.compile(rf"@attribute\s+({_QUOTED}|[^\s{{]+)\s*(.+)", re.IGNORECASE)
-_CELL = re.compile(rf"\s*+({_QUOTED}|(?!['\"])[^,]*+)\s*+(,|$)")
-_SPARSE_CELL = re.compile(rf"\s*+(\d{{1,9}})\s++({_QUOTED}|(?!['\"])[^,]*+)\s*+(,|$)")
-_DATA = re.compile(rb"^[ \t]*@data[ \t\r]*\n", re.IGNORECASE | re.MULTILINE)
+_TOKEN = re.compile(r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|%.*|[{}'"]|[^\s,{}%'"]+""")
+_DATA = re.compile(rb"^[ \t]*@data[ \t\r]*(%.*)?\n", re.IGNORECASE | re.MULTILINE)
 _ESCAPES = {"n": "\n", "t": "\t", "r": "\r"}
+_JAVA = {"yyyy": "%Y", "yy": "%y", "MMMM": "%B", "MMM": "%b", "EEEE": "%A", "EEE": "%a", "%": "%%"}
+_JAVA |= {"M": "%m", "d": "%d", "H": "%H", "h": "%I", "m": "%M", "s": "%S", "S": "%f", "a": "%p"}
+_JAVA |= {"y": "%Y", "E": "%a", "D": "%j", "Z": "%z", "X": "%z", "z": "%Z"}
+
+
+def _tokens(line: str) -> list[str]:
+    return [token for token in _TOKEN.findall(line) if token[0] != "%"]
+
+
+def _unquoted(token: str) -> str:
+    if token[0] not in "'\"":
+        return token
+    return re.sub(r"\\(.)", lambda escape: _ESCAPES.get(escape[1], escape[1]), token[1:-1])
+
+
+def _for_strptime(pattern: str) -> str:
+    """From Java's way to write a date's layout."""
+    return re.sub(
+        r"'([^']*)'|([A-Za-z%])\2*",
+        lambda part: _JAVA.get(part[0]) or _JAVA.get(part[2], part[0]) if part[2] else part[1],
+        pattern,
+    )
 
 
 class Arff(Delimited):
@@ -25,69 +47,69 @@ class Arff(Delimited):
             return None
         names, nominal = [], []
         self._omitted: list[str] = []  # what a sparse row means by leaving a column out
+        self._dates: dict[int, str] = {}
         for number, line in enumerate(head[: data.start()].decode().split("\n"), 1):
-            if not line.strip().lower().startswith("@attribute"):
+            keyword, *tokens = _tokens(line) or [""]
+            if keyword.lower() != "@attribute":
                 continue
-            attribute = _ATTRIBUTE.match(line.strip())
-            if attribute is None or attribute[2].lower().startswith("relational"):
+            if len(tokens) < 2 or (kind := tokens[1].lower()) == "relational":
                 raise ValueError(f"line {number} is not an attribute that can be read: {line[:80]}")
-            values = _cells(attribute[2][1:].rpartition("}")[0]) if attribute[2][0] == "{" else None
-            numeric = attribute[2].lower().startswith(("numeric", "real", "integer"))
-            names.append(_unquoted(attribute[1]))
-            nominal.append(bool(values))
-            self._omitted.append(values[0] if values else "0" if numeric else "")
+            values = [_unquoted(token) for token in tokens[2:] if token != "}"]
+            if kind == "date" and values:
+                self._dates[len(names)] = _for_strptime(values[0])
+            names.append(_unquoted(tokens[0]))
+            nominal.append(values if kind == "{" else [])
+            self._omitted.append(
+                [*nominal[-1], "0" if kind in ("numeric", "real", "integer") else ""][0]
+            )
         self.names = column_names(names)
         if not any(self.names):
             raise ValueError("it has no @attribute lines")
-        self.categories = tuple(n for n, yes in zip(self.names, nominal, strict=True) if n and yes)
+        self.categories = {
+            n: values for n, values in zip(self.names, nominal, strict=True) if n and values
+        }
+        self._is_plain = not self._dates and not any("?" in values for values in nominal)
         return data.end()
 
     def _is_unquoted(self, block: bytes) -> bool:
-        return not any(character in block for character in b"'\"{%")
+        return self._is_plain and not any(character in block for character in b"'\"{% \t")
 
     def _tidy_starts(self, block: bytes) -> Array | None:
         return super()._tidy_starts(block) if self._is_unquoted(block) else None
 
+    def _read_carefully(self, block: bytes, line: int, final: bool) -> tuple[Batch, int]:
+        self._weights: dict[int, str] = {}
+        batch, used = super()._read_carefully(block, line, final)
+        if self._weights and isinstance(batch.events, pl.DataFrame):
+            weights = [self._weights.get(place - line) for place in batch.places.tolist()]
+            batch.events = batch.events.with_columns(pl.Series(WEIGHT, weights, pl.String))
+        return batch, used
+
     def records(self, lines: list[str], final: bool) -> Iterator[tuple[int, int, list[str] | str]]:
-        for at, line in enumerate(map(str.strip, lines)):
-            record: list[str] | str | None
-            if line.startswith("%"):
-                record = []
-            elif line.startswith("{") and line.endswith("}"):
-                record = self._sparse(line[1:-1].strip())
-            else:
-                record = _cells(line)
-            yield (
-                at,
-                at + 1,
-                "a quote is not closed before the next comma" if record is None else record,
-            )
+        for at, tokens in enumerate(map(_tokens, lines)):
+            if len(tokens) > 3 and tokens[-3] == "{":
+                tokens, self._weights[at] = tokens[:-3], tokens[-2]
+            yield at, at + 1, self._record(tokens)
 
-    def _sparse(self, text: str) -> list[str] | str:
-        cells, at = self._omitted.copy(), 0
-        while at < len(text):
-            cell = _SPARSE_CELL.match(text, at)
-            if cell is None:
-                return f"a sparse row needs pairs of index and value, not {text[at : at + 40]!r}"
-            if int(cell[1]) >= len(cells):
-                return f"index {cell[1]} where the header has {len(cells)} attributes"
-            cells[int(cell[1])], at = _unquoted(cell[2]), cell.end()
-        return cells
-
-
-def _cells(text: str) -> list[str] | None:
-    if "'" not in text and '"' not in text:
-        return [cell.strip() for cell in text.split(",")]
-    cells, at = [], 0
-    while cell := _CELL.match(text, at):
-        cells.append(_unquoted(cell[1]))
-        if not cell[2]:
-            return cells
-        at = cell.end()
-    return None
-
-
-def _unquoted(cell: str) -> str:
-    if not cell.startswith(("'", '"')):
-        return cell.strip()
-    return re.sub(r"\\(.)", lambda escape: _ESCAPES.get(escape[1], escape[1]), cell[1:-1])
+    def _record(self, tokens: list[str]) -> list[str] | str:
+        if "'" in tokens or '"' in tokens:
+            return "a quote is opened and never closed"
+        cells = ["" if token == "?" else _unquoted(token) for token in tokens]
+        if tokens[:1] == ["{"]:
+            pairs, cells = cells[1:-1], self._omitted.copy()
+            if tokens[-1] != "}" or len(pairs) % 2 or not all(map(str.isdecimal, pairs[::2])):
+                return "a sparse row needs pairs of index and value, between braces"
+            for index, value in zip(pairs[::2], pairs[1::2], strict=True):
+                if len(index) > 9 or int(index) >= len(cells):
+                    return f"index {index[:20]} where the header has {len(cells)} attributes"
+                cells[int(index)] = value
+        for at, layout in self._dates.items():
+            try:
+                if at < len(cells) and cells[at]:
+                    moment = datetime.datetime.strptime(cells[at], layout)
+                    cells[at] = (
+                        moment if re.search("%[HI]", layout) else moment.date()
+                    ).isoformat()
+            except ValueError:
+                return f"{cells[at][:40]!r} does not fit the date format of {self.names[at]!r}"
+        return cells if any(cells) or not tokens else ["?"] * len(cells)

@@ -22,12 +22,14 @@ class Dialect:
     label: str | None = None  # a name that the header probably has, which helps to find it
     # A compiled loop for plain numbers, if the caller has one. It only saves time.
     split_decimals: Callable[..., int] | None = None
+    known_header: str = ""  # of the file that this one goes on from, whose writer may not repeat it
 
 
 class Format(abc.ABC):
     """A format raises `ValueError` for what spoils the whole file."""
 
     whole_lines = True  # whether it is only ever given whole lines
+    header = ""  # the line with the columns' names, once it has been read
 
     def start(self, head: bytes, final: bool) -> int | None:
         """Read the header. Returns where the records begin, or None if it needs more bytes."""

@@ -10,9 +10,11 @@ import polars as pl
 from streamnb_connectors.batch import Array, Batch
 
 from .base import MAX_LINE_BYTES, NOT_UTF8, Dialect, Format
-from .header import column_names, find_header
+from .header import column_names, find_header, lacks_its_header
 
 MAX_LINES_IN_A_FIELD = 10_000
+# Polars would take a block that starts so for a compressed one, or drop its byte-order mark.
+_MISTAKEN = (b"x^", b"x\x01", b"x\x9c", b"x\xda", b"\x1f\x8b", b"(\xb5/\xfd", b"\xef\xbb\xbf")
 _NEWLINE, _RETURN, _QUOTE = b'\n\r"'
 
 csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_BYTES))
@@ -23,7 +25,7 @@ class Delimited(Format):
         self.dialect = dialect
         self.delimiter = ","
         self.names: list[str | None] = []
-        self.categories: tuple[str, ...] = ()
+        self.categories: dict[str, list[str]] = {}
         self._header: list[str] | None = None
         self._header_line = b""
         self._blocks_as_text = 0
@@ -32,13 +34,18 @@ class Delimited(Format):
         lines = head.split(b"\n", 2000)[:-1]
         texts = [line.decode(errors="replace") + "\n" for line in lines]
         header = find_header(texts, self.dialect)
+        known = self.dialect.known_header and find_header([self.dialect.known_header], self.dialect)
+        is_data = known and header and lacks_its_header(texts, known)
+        header = known._replace(lines=0) if known and is_data else header
         if header is None or (not final and len(header.cells) == 1 and len(lines) < 5):
             return None  # a lone cell may be a title, with the header still to come
         if any("\ufffd" in cell or "\0" in cell for cell in header.cells):
             raise ValueError(f"its header is {NOT_UTF8}")
         self.delimiter, self.names = header.delimiter, column_names(header.cells)
         if self.dialect.header:
-            self._header, self._header_line = header.cells, lines[header.lines - 1].strip()
+            own = self.dialect.known_header.encode() if is_data else lines[header.lines - 1]
+            self._header, self._header_line = header.cells, own.strip()
+            self.header = own.decode(errors="replace")
         return sum(map(len, lines[: header.lines])) + header.lines
 
     def parse(
@@ -97,7 +104,7 @@ class Delimited(Format):
             ord(self.delimiter),
             len(self.names) - 1,
         )
-        if not gaps:
+        if not gaps or block.startswith(_MISTAKEN):
             return None
         if _QUOTE not in block:
             rows = np.count_nonzero(data == _NEWLINE)

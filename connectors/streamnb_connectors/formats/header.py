@@ -47,6 +47,20 @@ def find_header(lines: list[str], dialect: Dialect) -> Header | None:
     return Header(delimiter, [str(number + 1) for number in range(width)], start)
 
 
+def lacks_its_header(lines: list[str], known: Header) -> bool:
+    """Whether a file starts with a row of the table that has this header, and not with any header."""
+    rows, names = (
+        _rows(lines[:20], known.delimiter),
+        {cell.strip().casefold() for cell in known.cells},
+    )
+    shared = (
+        len(names & {cell.strip().casefold() for cell in cells} - {""}) for *_, cells in rows[:1]
+    )
+    return any(len(cells) == len(known.cells) for *_, cells in rows[:2]) and max(shared) < min(
+        2, len(names)
+    )
+
+
 def _with_row_names(
     cells: list[str], end: int, rows: list[tuple[int, int, list[str]]]
 ) -> list[str]:

@@ -69,7 +69,9 @@ def client(settings: KafkaSettings) -> Any:
             "kafka.client = confluent needs the confluent extra: pip install '.[confluent]'"
         )
     name = "confluent" if installed and settings.client != "python" else "python"
-    return importlib.import_module(f"{__package__}.{name}_client")
+    module = importlib.import_module(f"{__package__}.{name}_client")
+    module.check_options(settings)
+    return module
 
 
 @contextlib.contextmanager

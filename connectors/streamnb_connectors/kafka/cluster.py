@@ -17,8 +17,12 @@ _MILLISECONDS = 5000
 
 
 class Topic(NamedTuple):
-    id: str  # a topic that is made anew gets another
+    id: str | None  # a topic that is made anew gets another. Brokers before 2.8 give none.
     partitions: list[int]
+
+
+def known_id(topic_id: Any) -> str | None:
+    return None if not str(topic_id or "").strip("0-") else str(topic_id)
 
 
 class Cluster:
@@ -46,7 +50,7 @@ class Cluster:
         except (errors.KafkaError, OSError) as error:
             gc.collect()  # the client leaves each failed socket to the collector, which seldom runs
             cause = first_failure.error if isinstance(error, errors.KafkaTimeoutError) else None
-            who = f"{self.settings.username!r} by {self.settings.sasl_mechanism}"
+            who = f"{self.settings.username or self.settings.client_id!r} by {self.settings.sasl_mechanism}"
             if isinstance(cause := cause or error, errors.SaslAuthenticationFailedError):
                 raise ConnectorError(
                     f"Kafka at {self.servers} refused the login of {who}"
@@ -67,21 +71,22 @@ class Cluster:
 
     def describe(self, topic: str) -> Topic | None:
         with self._explaining():
-            if topic not in self.admin.list_topics():
-                return None
             (described,) = self.admin.describe_topics([topic])
+            if described["error_code"] == errors.TopicAuthorizationFailedError.errno:
+                raise errors.TopicAuthorizationFailedError(topic)
             numbers = sorted(partition["partition_index"] for partition in described["partitions"])
-            if set(numbers) != self._consumer.partitions_for_topic(topic):
+            if numbers and set(numbers) != self._consumer.partitions_for_topic(topic):
                 self._consumer.topics()  # has it look again
-        return Topic(str(described.get("topic_id")), numbers) if numbers else None
+        return Topic(known_id(described.get("topic_id")), numbers) if numbers else None
 
-    def largest_message(self, topic: str) -> int | None:
-        """In bytes, if we may know."""
-        wanted = ConfigResource("topic", topic, ["max.message.bytes"])
+    def configs(self, topic: str, *names: str) -> dict[str, str]:
+        """Those of a topic's settings that we may know."""
         with contextlib.suppress(errors.KafkaError, KeyError):
-            found = self.admin.describe_configs([wanted], config_filter="all")
-            return int(found["topic"][topic]["max.message.bytes"]["value"])
-        return None
+            found = self.admin.describe_configs(
+                [ConfigResource("topic", topic, list(names))], config_filter="all"
+            )
+            return {name: config["value"] for name, config in found["topic"][topic].items()}
+        return {}
 
     def create(self, topic: str, partitions: int = -1, **configs: str) -> None:
         """Make a topic unless it is there. The cluster's defaults settle what is not given."""

@@ -9,7 +9,7 @@ from typing import Any
 import confluent_kafka as confluent
 from confluent_kafka import KafkaError, KafkaException, Message, TopicPartition
 
-from streamnb_connectors.errors import Outage
+from streamnb_connectors.errors import Outage, SourceSettingsError
 
 from .client import Fetched, Key, OffsetsGone, as_outage, refuse_if_lasting, within
 from .options import Address, KafkaSettings
@@ -25,14 +25,26 @@ _SECURITY = {
     "cert_file": "ssl.certificate.location",
     "key_file": "ssl.key.location",
     "key_password": "ssl.key.password",
+    "token_url": "sasl.oauthbearer.token.endpoint.url",
+    "client_id": "sasl.oauthbearer.client.id",
+    "client_secret": "sasl.oauthbearer.client.secret",
+    "scope": "sasl.oauthbearer.scope",
 }
 
 
 def _connection(servers: str, settings: KafkaSettings) -> dict[str, Any]:
     own = {"bootstrap.servers": servers, "client.id": "streamnb", "logger": _quiet}
     own |= {"reconnect.backoff.max.ms": 1000, "retry.backoff.ms": 10}
+    own |= {"sasl.oauthbearer.method": "oidc"} if settings.uses_oauth else {}
     # Bootstrapping again in an outage leaves a thread spinning, and the next commit never ends.
     return own | {"metadata.recovery.strategy": "none"} | settings.security(_SECURITY)
+
+
+def check_options(settings: KafkaSettings) -> None:
+    try:
+        settings.further() and confluent.Producer({"logger": _quiet} | settings.further())
+    except KafkaException as error:
+        raise SourceSettingsError(f"kafka.options: {error.args[0].str()}") from None
 
 
 class Consumer:
@@ -48,6 +60,7 @@ class Consumer:
             "session.timeout.ms": 10_000,
             "topic.metadata.refresh.interval.ms": 5000,
         }
+        self._options |= settings.further()
 
     def _connect(self, reset: str) -> Any:
         self.consumer: Any = self._consumer or confluent.Consumer(
@@ -119,6 +132,7 @@ class Producer:
             "queue.buffering.max.messages": 0,
             "batch.size": most_bytes,
         }
+        options |= settings.further()
         with as_outage(KafkaException):
             if transactional_id:
                 # Only the group's name goes in a transaction, but it takes a consumer to give it.

@@ -18,7 +18,10 @@ from kafka.errors import (
 )
 from kafka.net.compat import KafkaNetClient
 
+from streamnb_connectors.errors import SourceSettingsError
+
 from .client import Fetched, Key, OffsetsGone, as_outage, refuse_if_lasting
+from .oauth import tokens
 from .options import Address, KafkaSettings
 
 _TIMEOUTS = (KafkaTimeoutError, RequestTimedOutError)
@@ -52,6 +55,19 @@ _SECURITY = {
 }
 
 
+def _further(settings: KafkaSettings) -> dict[str, Any]:
+    return {name.replace(".", "_"): value for name, value in settings.further().items()}
+
+
+def check_options(settings: KafkaSettings) -> None:
+    for name in (
+        _further(settings).keys()
+        - KafkaConsumer.DEFAULT_CONFIG
+        - KafkaProducer.DEFAULT_CONFIG.keys()
+    ):
+        raise SourceSettingsError(f"kafka.options: kafka-python has no setting {name}")
+
+
 def connect(kind: Any, servers: str, settings: KafkaSettings, **options: Any) -> Any:
     """A consumer, producer or admin client. It makes no topic, and a failure leaves no thread."""
     networks = []
@@ -63,10 +79,18 @@ def connect(kind: Any, servers: str, settings: KafkaSettings, **options: Any) ->
 
     own = {"client_id": "streamnb", "bootstrap_timeout_ms": 6000, "kafka_client": make_network}
     own |= {"reconnect_backoff_max_ms": 1000, "retry_backoff_ms": 10}
-    try:
-        return kind(
-            bootstrap_servers=servers.split(","), **own, **settings.security(_SECURITY), **options
+    own |= settings.security(_SECURITY) | options
+    own |= {
+        name: value for name, value in _further(settings).items() if name in kind.DEFAULT_CONFIG
+    }
+    if settings.uses_oauth:
+        provider = tokens(
+            settings.token_url, settings.client_id, settings.client_secret, settings.scope
         )
+        provider.token()  # here a failure has a cause, which the client would turn into a time-out
+        own["sasl_oauth_token_provider"] = provider
+    try:
+        return kind(bootstrap_servers=servers.split(","), **own)
     except BaseException:
         for network in networks:
             network.close()

@@ -40,12 +40,14 @@ class KafkaSink(Sink):
 
     def _provide(self, topic: str, partitions: int = -1, **configs: str) -> None:
         self.connect().create(topic, partitions, **configs)
-        if limit := self.connect().largest_message(topic):
+        if limit := int(
+            self.connect().configs(topic, "max.message.bytes").get("max.message.bytes", 0)
+        ):
             self._most_bytes = min(self._most_bytes, max(limit * 9 // 10 - _HEADER_BYTES, 500))
 
     def edition(self) -> str | None:
         described = self.connect().describe(self.address.topic)
-        return described and described.id
+        return described.id if described else None
 
     def _start_producer(self, transactional_id: str | None) -> None:
         make, most = client(self.settings).Producer, self._most_bytes

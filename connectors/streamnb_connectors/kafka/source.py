@@ -6,18 +6,20 @@ import logging
 import threading
 import time
 from collections.abc import Mapping
+from itertools import starmap
 from typing import Any
 
 import numpy as np
 
 from streamnb_connectors.batch import Batch, Position
-from streamnb_connectors.errors import ConnectorError, SourceSettingsError
+from streamnb_connectors.errors import ConnectorError, Outage, SourceSettingsError
 from streamnb_connectors.source import Source, Status
 
 from .client import Consumer, Fetched, OffsetsGone, client
-from .cluster import Cluster, Topic
+from .cluster import Cluster, Topic, known_id
 from .messages import as_batch, lane_of
 from .options import Address, KafkaSettings
+lazy from .registry import Registry
 
 log = logging.getLogger("streamnb")
 
@@ -63,6 +65,10 @@ class KafkaSource(Source):
         self._closed = threading.Event()
         self._consumer: Consumer | None = None
         self._gathered_at = self._committed_at = 0.0
+        self._registry = Registry(settings) if settings.registry else None
+        self._undecoded: dict[int, Fetched] = {}  # messages that wait for the registry
+        self._registry_trouble: str | None = None
+        self._reconnects = False
 
     @property
     def cluster(self) -> Cluster:
@@ -77,11 +83,11 @@ class KafkaSource(Source):
             )
         return described
 
-    def edition(self) -> str:
+    def edition(self) -> str | None:
         return self._described.id
 
     def adopt(self, positions: Mapping[str, Position], edition: str | None) -> dict[str, Position]:
-        if edition != self.edition():
+        if known_id(edition if edition != "None" else None) != self.edition():
             return {}
         kept = self.cluster.beginnings(self.topic, self._described.partitions)
         return {lane: Position(max(at, kept[_number(lane)])) for lane, (at, _) in positions.items()}
@@ -140,6 +146,11 @@ class KafkaSource(Source):
         """A poll is silent while the broker is down. This also finds new partitions and the lag."""
         while not self._closed.wait(_LOOK_EVERY_SECONDS):
             try:
+                if (
+                    self._trouble and not self._is_gone
+                ):  # the brokers may be back at other addresses
+                    stale, cluster = cluster, Cluster(self.address.servers, self.settings, self.job)
+                    stale.close()
                 found = cluster.describe(self.topic)
                 self._is_made_anew = found is not None and found.id != self._described.id
                 self._is_gone = found is None or self._is_made_anew
@@ -151,6 +162,7 @@ class KafkaSource(Source):
                 trouble = str(error)
             if bool(trouble) != bool(self._trouble) and not self._closed.is_set():
                 log.warning("%s", f"{trouble}; retrying" if trouble else "Kafka answers again.")
+            self._reconnects |= bool(self._trouble and not trouble)
             self._trouble = trouble
         cluster.close()
 
@@ -163,6 +175,11 @@ class KafkaSource(Source):
             time.sleep(_GATHER_SECONDS)
             return []
         shared = self.offsets is Offsets.SHARED
+        if self._undecoded:
+            time.sleep(_LOOK_EVERY_SECONDS)
+            return self._decode()
+        if self._reconnects:
+            self._reconnect()
         self._commit(wait=False)
         if not shared and (added := self._ends.keys() - self._next.keys()):
             log.info("Topic %s has new partitions: %s.", self.topic, sorted(added))
@@ -184,13 +201,41 @@ class KafkaSource(Source):
                 f"topic {self.topic} has deleted messages before they were read: {error}"
             ) from error
         self._gathered_at = time.monotonic() if fetched and not self._is_behind() else 0.0
-        batches = [self._batch(number, messages) for number, messages in fetched.items()]
+        self._undecoded = fetched
+        return self._decode()
+
+    def _decode(self) -> list[Batch]:
+        """No position moves until all that was fetched has been read."""
+        try:
+            batches = {
+                number: as_batch(self.topic, number, messages, self.numeric, self._registry)
+                for number, messages in self._undecoded.items()
+            }
+        except Outage as outage:
+            if not self._registry_trouble:
+                log.warning("Waiting, as %s", outage)
+            self._registry_trouble = str(outage)
+            return []
+        self._undecoded, self._registry_trouble = {}, None
         # Transaction markers take offsets too, so only the position can tell that the end is reached.
         reached = self.consumer.positions()
-        self._next = (
-            reached if shared else {n: max(at, reached.get(n, 0)) for n, at in self._next.items()}
+        self._next |= {number: batch.end.token for number, batch in batches.items()}
+        if self.offsets is not Offsets.SHARED:
+            reached = {n: max(at, reached.get(n, 0)) for n, at in self._next.items()}
+        self._next = reached
+        return list(filter(None, starmap(self._up_to_the_end, batches.items())))
+
+    def _reconnect(self) -> None:
+        """A client only asks the brokers that it knows, so a new one starts from the bootstrap name."""
+        self.consumer.close()
+        self._consumer, self._paused = (
+            client(self.settings).Consumer(self.address, self.settings, self.job),
+            set(),
         )
-        return [batch for batch in batches if batch]
+        self.consumer.subscribe() if self.offsets is Offsets.SHARED else self.consumer.assign(
+            self._next
+        )
+        self._reconnects = False
 
     def _is_behind(self) -> bool:
         return any(self.lag().values())
@@ -201,9 +246,7 @@ class KafkaSource(Source):
                 self.consumer.pause(changed, paused)
         self._paused = wanted
 
-    def _batch(self, number: int, messages: Fetched) -> Batch:
-        batch = as_batch(self.topic, number, messages, self.numeric)
-        self._next[number] = batch.end.token
+    def _up_to_the_end(self, number: int, batch: Batch) -> Batch:
         return (
             batch
             if self.follows
@@ -249,7 +292,7 @@ class KafkaSource(Source):
                 self.consumer.commit(self._done, wait)
 
     def trouble(self) -> str | None:
-        return self._trouble
+        return self._trouble or self._registry_trouble
 
     def close(self) -> None:
         self._closed.set()

@@ -55,6 +55,7 @@ class TransactionalSink(KafkaSink, Journal):
         self._provide(
             self.topic, 1, retention_ms="-1", retention_bytes="-1", cleanup_policy="delete"
         )
+        self._check_journal(cluster)
         self._check_may_take_over(cluster, token)
         # This fences any older instance and ends its open transaction, so the journal holds still.
         self._start_producer(self.job)
@@ -78,6 +79,27 @@ class TransactionalSink(KafkaSink, Journal):
                 yield b"".join(parts)
                 parts = []
 
+    def _check_journal(self, cluster: Cluster) -> None:
+        """Someone may have made the topic beforehand, in a way that would lose or reorder entries."""
+        needed = {
+            "partitions": "1",
+            "retention.ms": "-1",
+            "retention.bytes": "-1",
+            "cleanup.policy": "delete",
+        }
+        found, described = (
+            cluster.configs(self.topic, *list(needed)[1:]),
+            cluster.describe(self.topic),
+        )
+        found["partitions"] = str(len(described.partitions) if described else 1)
+        if wrong := [name for name in needed if found.get(name, needed[name]) != needed[name]]:
+            faults = "; ".join(
+                f"{name} is {found[name]} and must be {needed[name]}" for name in wrong
+            )
+            raise SourceSettingsError(
+                f"the topic {self.topic} cannot be the job's journal: {faults}"
+            )
+
     def _check_may_take_over(self, cluster: Cluster, token: int | None) -> None:
         """Before fencing anyone: a start that is going to be refused must not stop a running job."""
         first, end = cluster.beginnings(self.topic, [0])[0], cluster.ends(self.topic, [0])[0]
@@ -97,7 +119,7 @@ class TransactionalSink(KafkaSink, Journal):
         if token is not None and self.job in _OWNED:  # back from an outage, or from being fenced?
             owners = [value for key, value in self._read(self.topic, token, end) if key == OWNER]
             if owners and owners[-1] != _THIS_PROCESS:
-                raise ConnectorError(
+                raise SourceSettingsError(  # after whose exit status no supervisor should restart it
                     f"another instance has taken over the job {self.job}, so this one is fenced and stops"
                 )
 

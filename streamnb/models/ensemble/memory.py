@@ -329,7 +329,7 @@ class LongMemory:
         self.state.part_evidence.reshape(-1, 2)[: len(parts)] = parts
         self.state.panel.doubt[BOOSTED, BOOSTED] += 0.004  # these trees are new
         self.schedule.weight = min(
-            max(float(self.weights()[BOOSTED]), 0.5 * bool(seating.chosen)), 1
+            max(float(self.weights()[BOOSTED]), 0.5 * bool(seating.chosen)), 1.0
         )
         self._rotate(built)
         self._rest_if_no_id_helps()
