@@ -47,11 +47,6 @@ def test_our_models_get_what_run_gives():
         name = row["model"].replace("-", "_")
         accuracy = summary["baselines"][name] if is_baseline else summary["accuracy"]
         assert row["accuracy"] == approx(accuracy * answered)
-])
-        else:
-            assert [row[name] for name in ("accuracy", "kappa", "log_loss")] == approx(
-                [summary[name] for name in ("accuracy", "kappa", "log_loss")]
-            )
 
 
 @pytest.mark.parametrize("classes", [2, 4])

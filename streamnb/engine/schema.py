@@ -154,8 +154,8 @@ class Schema:
             named_anew = registry.create(model.kind, model.parameters() | lists)
             named_anew.reader.labels = model.reader.labels
             model.become(named_anew)
-        for name, values in (sample[0].categories if sample else {}).items():
-            if literal := [value for value in values if value and cells.category(value) is None]:
+        for name, listed in (sample[0].categories if sample else {}).items():
+            if literal := [value for value in listed if value and cells.category(value) is None]:
                 model.reader.literal[name] = literal
         self.saw_label |= any(find_column(part, roles["label"]) is not None for part in parts)
         labels = [label for label in roles.given(sample, "label") if type(label) is str]

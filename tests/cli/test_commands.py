@@ -34,7 +34,7 @@ def test_the_summary_agrees_with_scikit_learn(command, here):
         metrics.recall_score(truth, predicted, labels=["c"], average="micro")
     )
     assert summary["baselines"]["no_change"] == approx(
-        np.sum(np.array(truth[1:]) == truth[:-1]) / 1234
+        np.mean(np.array(truth) == [event["label"] for event in events[:-1]])
     )
 
 

@@ -39,6 +39,7 @@ class _Handler(http.server.BaseHTTPRequestHandler):
             else (401, {"error_code": 401, "message": "no"})
         )
         self.send_response(status)
+        self.send_header("Content-Type", "application/json")
         self.send_header("Content-Length", str(len(text := json.dumps(answer).encode())))
         self.end_headers()
         self.wfile.write(text)

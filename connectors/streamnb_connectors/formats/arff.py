@@ -45,7 +45,7 @@ class Arff(Delimited):
             if final:
                 raise ValueError("it has no @data line, so it is not ARFF")
             return None
-        names, nominal = [], []
+        names, nominal = list[str](), []
         self._omitted: list[str] = []  # what a sparse row means by leaving a column out
         self._dates: dict[int, str] = {}
         for number, line in enumerate(head[: data.start()].decode().split("\n"), 1):

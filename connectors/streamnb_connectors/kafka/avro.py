@@ -42,7 +42,7 @@ def _written(schema: Any, value: Any) -> bytes:
 
 
 def _table_reader(schema: Any) -> Callable[[list[bytes]], pl.DataFrame | None]:
-    fields, times = [], {}
+    fields, times = [], dict[str, Any]()
     for field in schema.get("fields", ()) if isinstance(schema, dict) else ():
         options = field["type"] if isinstance(field["type"], list) else [field["type"]]
         plain = [each["type"] if isinstance(each, dict) else each for each in options]
@@ -54,7 +54,8 @@ def _table_reader(schema: Any) -> Callable[[list[bytes]], pl.DataFrame | None]:
         kinds = [each for each in plain if each != "null"]
         if len(kinds) != 1 or kinds[0] not in _FLAT or not set(logical) <= {*_TIMES, "uuid"}:
             return lambda _: None
-        times |= {field["name"]: _TIMES[each] for each in logical if each in _TIMES}
+        for each in _TIMES.keys() & logical:
+            times[field["name"]] = _TIMES[each]
         fields.append({"name": field["name"], "type": plain if len(plain) > 1 else plain[0]})
     marked = {
         "type": "record",
@@ -74,7 +75,7 @@ def _table_reader(schema: Any) -> Callable[[list[bytes]], pl.DataFrame | None]:
             return None
         return table.drop("_end_").with_columns(
             pl.col(pl.Float32).cast(pl.String).cast(pl.Float64),
-            *(pl.col(name).cast(pl.Datetime(unit, "UTC")) for name, unit in times.items()),  # type: ignore[arg-type]
+            *(pl.col(name).cast(pl.Datetime(unit, "UTC")) for name, unit in times.items()),
         )
 
     return read

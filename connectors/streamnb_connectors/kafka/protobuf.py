@@ -29,7 +29,7 @@ def _message(message: Any) -> Any:
         return convert(message)
     if descriptor.file.name == "google/protobuf/struct.proto":
         return json_format.MessageToDict(message)
-    event = {}
+    event: dict[str, Any] = {}
     for field in descriptor.fields:
         value = getattr(message, field.name)
         if field.message_type and field.message_type.GetOptions().map_entry:
