@@ -1,6 +1,7 @@
 """Runs the examples in the docs and in `configs/`."""
 
 import doctest
+import json
 import os
 import re
 import shlex
@@ -74,6 +75,20 @@ def test_every_setting_is_in_the_docs():
 def test_the_experiments(command, name, runs):
     assert command("experiment", "--config", f"configs/{name}.toml", "--seeds", "0").status == 0
     assert pl.read_csv("report/results.csv")["accuracy"].count() == runs
+
+
+def test_the_payments_tutorial_goes_live(command):
+    page = ROOT / "docs/payments.md"
+    assert doctest.testfile(str(page), module_relative=False).failed == 0
+    back_test = blocks(page, "console")[0].splitlines()[0]
+    summary = command(*shlex.split(back_test)[2:], "--json").json
+    assert sorted(summary["history"]) == ["customer", "shop"]
+    serve, predict, learn = map(shlex.split, "".join(blocks(page, "sh")).splitlines())
+    with Daemon(*serve[2:]) as daemon:
+        record = daemon.post("/predict", json.loads(predict[-1]))
+        assert record["prediction"] == "fraud"
+        assert "this customer's usual" in record["reasons"][0]["feature"]
+        assert daemon.post("/learn", json.loads(learn[-1])) == {"id": 100_000, "accepted": True}
 
 
 def test_the_fraud_job(here):
