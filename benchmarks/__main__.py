@@ -10,6 +10,8 @@ from pathlib import Path
 from .common import Bench, print_table
 
 SUITES = (
+    "events",
+    "jobs",
     "core",
     "accuracy",
     "generated",

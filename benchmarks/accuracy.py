@@ -13,7 +13,9 @@ from .common import Bench, Row, events, missed
 
 
 def accuracy(table: pl.DataFrame, model: str, **flags: Any) -> float:
-    return 100 * float(streamnb.run(table, model, **flags)["accuracy"])
+    """A row without a prediction counts as wrong, as it does for the peers."""
+    summary = streamnb.run(table, model, **flags)
+    return 100 * summary["accuracy"] * (1 - summary["unanswered"] / summary["labelled"])
 
 
 def calibration_error(confidence: np.ndarray, right: np.ndarray) -> float:
@@ -26,7 +28,7 @@ def against_the_best_peer(bench: Bench) -> Iterator[Row]:
     if not (streams := bench.streams()) or bench.data is None:
         return
     scores = pl.read_csv(bench.data / "peers.csv")
-    for delay, slack, lead in (0, 0.2, 2.5), (1000, 1.0, 0.5):
+    for delay, slack, lead in (0, 0.2, 2.5), (1000, 1.0, 1.2):
         rivals = scores.filter(delay=delay).sort("accuracy").group_by("stream").last()
         leads = {}
         for name, table in streams.items():

@@ -1,5 +1,6 @@
 """Timing, inputs and tables for the suites."""
 
+import contextlib
 import os
 import subprocess
 import sys
@@ -55,41 +56,49 @@ def one_by_one(model: Any, stream: list[tuple[Row, Any]]) -> None:
         model.learn_one(x, y)
 
 
-def seconds(work: Callable[[], Any], repeat: int = 3) -> float:
-    """The best of a few tries, for ourselves and for peers alike."""
-    times = []
-    for _ in range(repeat):
-        started = time.perf_counter()
-        work()
-        times.append(time.perf_counter() - started)
-    return min(times)
-
-
 class Usage(NamedTuple):
     seconds: float
-    megabytes: float
+    cpu_seconds: float
+    megabytes: float = 0.0
 
 
-def process(*command: Any, repeat: int = 1, **environment: str) -> Usage:
-    """A whole process's best wall time, and its peak memory."""
-    best, peak = np.inf, 0.0
+def timed(work: Callable[[], Any]) -> Usage:
+    started, cpu = time.perf_counter(), time.process_time()
+    work()
+    return Usage(time.perf_counter() - started, time.process_time() - cpu)
+
+
+def seconds(work: Callable[[], Any], repeat: int = 3) -> float:
+    return min(timed(work) for _ in range(repeat)).seconds
+
+
+def by_turns(*sides: Callable[[], Any], repeat: int = 3) -> list[Any]:
+    """Each side's least time. They take turns, since a machine's speed wanders."""
+    tries = [[side() for side in sides] for _ in range(repeat)]
+    return [min(own) for own in zip(*tries, strict=True)]
+
+
+def process(*command: Any, repeat: int = 1, cwd: Path | None = None, **environment: str) -> Usage:
+    """A whole process, from its start to its exit. Of several tries, the quickest."""
+    tries = []
     os.sync()  # or writing the inputs back to disk would be timed too
     for _ in range(repeat):
-        started = time.perf_counter()
+        started, before, peak = time.perf_counter(), os.times(), 0.0
         child = subprocess.Popen(
-            list(map(str, command)), stdout=subprocess.DEVNULL, env=os.environ | environment
+            list(map(str, command)),
+            stdout=subprocess.DEVNULL,
+            cwd=cwd,
+            env=os.environ | environment,
         )
-        while True:
+        while child.returncode is None:
             peak = max(peak, peak_megabytes(child.pid))
-            try:
+            with contextlib.suppress(subprocess.TimeoutExpired):
                 child.wait(0.02)
-                break
-            except subprocess.TimeoutExpired:
-                pass
         if child.returncode:
             raise RuntimeError(f"{command} failed")
-        best = min(best, time.perf_counter() - started)
-    return Usage(best, peak)
+        cpu = sum(os.times()[2:4]) - sum(before[2:4])
+        tries.append(Usage(time.perf_counter() - started, cpu, peak))
+    return min(tries)
 
 
 def peak_megabytes(pid: int) -> float:
@@ -98,15 +107,21 @@ def peak_megabytes(pid: int) -> float:
     return next((int(line.split()[1]) / 1000 for line in lines if line.startswith("VmHWM")), 0.0)
 
 
-def versus(work: str, peer: str, rows: int, ours: float, theirs: float, target: float) -> Row:
-    ratio = theirs / ours
+def versus(
+    work: str, peer: str, rows: int, ours: Usage | float, theirs: Usage | float, target: float
+) -> Row:
+    cpu = {}
+    if isinstance(ours, Usage) and isinstance(theirs, Usage):
+        cpu["By CPU time"] = f"{theirs.cpu_seconds / ours.cpu_seconds:,.1f}x"
+        ours, theirs = ours.seconds, theirs.seconds
     return {
         "Work": work,
         "Ours, per second": f"{rows / ours:,.0f}",
         "Peer": peer,
         "Peer, per second": f"{rows / theirs:,.0f}",
-        "Ratio": f"{ratio:,.1f}x",
-        "Target": f"{target:g}x" + missed(ratio >= target),
+        "Ratio": f"{theirs / ours:,.1f}x",
+        **cpu,
+        "Target": f"{target:g}x" + missed(theirs / ours >= target),
     }
 
 

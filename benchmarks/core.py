@@ -13,11 +13,13 @@ from .common import (
     Bench,
     Row,
     at_most,
+    by_turns,
     events,
     numeric,
     one_by_one,
     process,
     seconds,
+    timed,
     versus,
 )
 
@@ -34,30 +36,43 @@ def whole_process(bench: Bench) -> Iterator[Row]:
     small = (*STREAMNB, "run", folder / "small.csv")
     cold = process(*small, NUMBA_CACHE_DIR=str(folder / "cache"))
     warm = process(*small, repeat=3, NUMBA_CACHE_DIR=str(folder / "cache"))
-    one, ten = (
-        process(*STREAMNB, "run", folder / f"{n}.csv", "--model", "nb", repeat=3) for n in (1, 10)
+    one = process(*STREAMNB, "run", folder / "1.csv", "--model", "nb", repeat=2)
+    ten, theirs = by_turns(
+        lambda: process(*STREAMNB, "run", folder / "10.csv", "--model", "nb"),
+        lambda: process(*peers.vowpal_wabbit(), folder / "10.vw"),
     )
-    theirs = process(*peers.vowpal_wabbit(), folder / "10.vw", repeat=3)
     yield versus(
-        f"`run --model nb`, {10 * rows:,} rows",
-        "Vowpal Wabbit",
-        10 * rows,
-        ten.seconds,
-        theirs.seconds,
-        2,
+        f"`run --model nb`, {10 * rows:,} rows", "Vowpal Wabbit", 10 * rows, ten, theirs, 3
+    )
+    wide = numeric(rows // 50, 2000)
+    wide.write_csv(folder / "wide.csv")
+    peers.vowpal_lines(wide).write_csv(folder / "wide.vw", include_header=False)
+    times = by_turns(
+        lambda: process(*STREAMNB, "run", folder / "wide.csv", "--model", "nb"),
+        lambda: process(*peers.vowpal_wabbit(), folder / "wide.vw"),
+    )
+    yield versus(
+        f"The same, {len(wide):,} rows of 2,000 columns", "Vowpal Wabbit", len(wide), *times, 1.5
     )
     yield at_most(f"Peak memory at {rows:,} rows", one.megabytes, 400, "MB")
     yield at_most(f"Peak memory at {10 * rows:,} rows", ten.megabytes, 400, "MB")
     yield at_most("`--help`", process(*STREAMNB, "--help", repeat=3).seconds, 0.3, "s")
     yield at_most("1,000 rows, default model", warm.seconds, 1.5, "s")
-    yield at_most("The same with the first compile", cold.seconds, 20, "s")
+    before = process(*small, NUMBA_CACHE_DIR=str(folder / "old"), **peers.last_release()).seconds
+    yield at_most(
+        "The same with the first compile, against 0.2.0's", cold.seconds, round(before, 1), "s"
+    )
 
 
 def in_python(bench: Bench) -> Iterator[Row]:
     table = numeric(bench.rows(1_000_000))
-    ours = seconds(lambda: NaiveBayes().test_then_train(table.drop("label"), table["label"]))
-    theirs = peers.moa_seconds("bayes.NaiveBayes", table, bench.folder)
-    yield versus("`NaiveBayes.test_then_train`", "MOA NaiveBayes", len(table), ours, theirs, 5)
+    times = by_turns(
+        lambda: (
+            timed(lambda: NaiveBayes().test_then_train(table.drop("label"), table["label"])).seconds
+        ),
+        lambda: peers.moa_usage("bayes.NaiveBayes", table, bench.folder).seconds,
+    )
+    yield versus("`NaiveBayes.test_then_train`", "MOA NaiveBayes", len(table), *times, 5)
 
     cases = [("10 numbers", table[:50_000], "River GaussianNB", GaussianNB, 25)]
     if real := bench.streams(["adult", "sms"]):

@@ -7,6 +7,7 @@ import selectors
 import socket
 import subprocess
 import sys
+import threading
 import time
 import urllib.request
 from collections.abc import Iterator
@@ -14,10 +15,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import polars as pl
 
+import streamnb
 from tests.support.processes import Daemon, append, free_port, json_lines, until
 
-from .common import STREAMNB, Bench, Row, at_most, numeric, process, versus
+from .common import STREAMNB, Bench, Row, at_most, by_turns, numeric, process, versus
+from .event_streams import payments
 
 
 def post(port: int, path: str, body: Any) -> None:
@@ -96,39 +100,103 @@ def _p99_at_rate(port: int, event: Any, rate: float) -> float:
     return float(np.quantile(latencies, 0.99))
 
 
+def _against_river(bench: Bench, table: pl.DataFrame, flags: Any, *bodies: Any) -> Iterator[Row]:
+    with Daemon(*flags) as ours, river_service() as theirs:
+        for port in ours.port, theirs:
+            post(port, "/learn", table.to_dicts())
+        for name, body, connections, target in bodies:
+            sides = (
+                lambda port=port, body=body, many=connections: (
+                    1 / _requests_a_second(port, body, bench.folder, many)
+                )
+                for port in (ours.port, theirs)
+            )
+            times = by_turns(*sides)
+            yield versus(f"`/predict`, {name}", "River's forest, FastAPI", 1, *times, target)
+
+
 def http(bench: Bench) -> Iterator[Row]:
     table = numeric(10_000)
     events = table.drop("label")[:1000].to_dicts()
-    with Daemon() as ours, river_service() as theirs:
-        for port in ours.port, theirs:
-            post(port, "/learn", table.to_dicts())
-        rates = {}
-        for name, body, connections, target in (
-            ("one event", events[0], 16, 2),
-            ("lists of 1,000", events, 4, 5),
-        ):
-            tries = [  # by turns; the best of each counts
-                [
-                    _requests_a_second(port, body, bench.folder, connections)
-                    for port in (ours.port, theirs)
-                ]
-                for _ in range(3)
-            ]
-            rates[name] = np.max(tries, axis=0)
-            yield versus(
-                f"`/predict` requests, {name}",
-                "River's forest, FastAPI",
-                1,
-                *(1 / rate for rate in rates[name]),
-                target,
-            )
-        half = rates["one event"][0] / 2
+    bodies = (
+        ("one event of ten numbers", events[0], 16, 2),
+        ("lists of 1,000 of them", events, 4, 5),
+    )
+    yield from _against_river(bench, table, (), *bodies)
+    table = payments(10_000).table.with_columns(
+        pl.col("time").dt.strftime("%FT%T"), pl.format("c{}", "customer"), pl.format("s{}", "shop")
+    )
+    body = "lists of 1,000 with strings and a time", table.drop("label")[-1000:].to_dicts(), 4, 8
+    yield from _against_river(bench, table, ("--time", "time"), body)
+
+
+def latency(bench: Bench) -> Iterator[Row]:
+    """At half of the requests that the daemon can take, with a small model and with a large one."""
+    table = numeric(10_000)
+    with Daemon() as daemon:
+        post(daemon.port, "/learn", table.to_dicts())
+        event = table.drop("label").row(0, named=True)
+        half = _requests_a_second(daemon.port, event, bench.folder, 16) / 2
         yield at_most(
             f"p99 at {half:,.0f} requests a second",
-            1000 * _p99_at_rate(ours.port, events[0], half),
+            1000 * _p99_at_rate(daemon.port, event, half),
             5,
             "ms",
         )
+
+    draw, rows = np.random.default_rng(0), 200_000
+    table = numeric(rows, 10, 30).with_columns(
+        ("v" + pl.Series(draw.integers(0, 45_000, rows)).cast(pl.String)).alias(f"c{at}")
+        for at in range(9)
+    )
+    (model := streamnb.Ensemble()).learn_many(table.drop("label"), table["label"])
+    megabytes, event = model._raw_memory_usage / 1e6, table.drop("label").row(0, named=True)
+    model.save(bench.folder / "large.snb")
+    flags = ("--load", bench.folder / "large.snb", "--state", bench.folder / "state")
+    with Daemon(*flags, "--set", "checkpoint.every_seconds=2") as daemon:
+        half, done = _requests_a_second(daemon.port, event, bench.folder, 16) / 2, threading.Event()
+
+        def teach() -> None:
+            for row in table.iter_rows(named=True):
+                post(daemon.port, "/learn", row)
+                if done.wait(0.1):
+                    return
+
+        (teacher := threading.Thread(target=teach)).start()
+        p99 = _p99_at_rate(daemon.port, event, half)
+        done.set()
+        teacher.join()
+    work = f"p99 at {half:,.0f} a second, while a model of {megabytes:,.0f} MB learns and is saved every 2 s"
+    yield at_most(work, 1000 * p99, 10, "ms")
+
+
+def many_files(bench: Bench) -> Iterator[Row]:
+    folder, out, line = bench.folder / "in", bench.folder / "out.jsonl", numeric(1).write_ndjson()
+    folder.mkdir()
+    for number in range(10_000):
+        (folder / f"part-{number:05}.jsonl").write_text(line)
+    with Daemon(folder, "--model", "nb", "--out", out, "--state", bench.folder / "state") as daemon:
+        until(lambda: daemon.summary()["rows"] == 10_000, 300, 0.5)
+        time.sleep(12)
+        before = _cpu_seconds(daemon.process.pid)
+        time.sleep(5)
+        yield at_most(
+            "Of a core, idle beside 10,000 finished files",
+            20 * (_cpu_seconds(daemon.process.pid) - before),
+            10,
+            "%",
+        )
+        waits = []
+        for name in "part-00007", "part-09999", "part-10000", "part-05000":
+            size, started = out.stat().st_size, time.perf_counter()
+            append(folder / f"{name}.jsonl", line)
+            until(lambda size=size: out.stat().st_size > size, every=0.002)
+            waits.append(time.perf_counter() - started)
+        yield at_most("From a new line in one of them to its record, at worst", max(waits), 1, "s")
+
+
+def _cpu_seconds(pid: int) -> float:
+    return sum(map(int, Path(f"/proc/{pid}/stat").read_text().split()[13:15])) / 100
 
 
 def following_and_restarting(bench: Bench) -> Iterator[Row]:
@@ -172,4 +240,4 @@ def checkpoints(bench: Bench) -> Iterator[Row]:
     )
 
 
-PARTS = (http, following_and_restarting, checkpoints)
+PARTS = (http, latency, many_files, following_and_restarting, checkpoints)

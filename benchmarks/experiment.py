@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from . import peers
-from .common import STREAMNB, Bench, Row, events, one_by_one, process, seconds, versus
+from .common import STREAMNB, Bench, Row, events, one_by_one, process, timed, versus
 
 
 def three_models_and_a_report(bench: Bench) -> Iterator[Row]:
@@ -16,16 +16,14 @@ def three_models_and_a_report(bench: Bench) -> Iterator[Row]:
         "--out",
         bench.folder,
     )
-    theirs = 0.0
-    for table in streams.values():
-        stream, forest = events(table), peers.river_forest(table)
-        theirs += seconds(lambda forest=forest, stream=stream: one_by_one(forest, stream), 1)
+    pairs = [(peers.river_forest(table), events(table)) for table in streams.values()]
+    theirs = timed(lambda: [one_by_one(*pair) for pair in pairs])
     rows = sum(map(len, streams.values()))
     yield versus(
         f"`experiment`, eight streams, in {ours.seconds:.1f} s",
         "River's forest",
         rows,
-        ours.seconds,
+        ours,
         theirs,
         10,
     )

@@ -1,8 +1,10 @@
-"""The default model's speed against the 10-tree adaptive random forests, on one core."""
+"""The default model's speed against the 10-tree adaptive random forests."""
 
 import gc
 import time
 from collections.abc import Iterator
+
+import polars as pl
 
 from streamnb import Ensemble
 
@@ -10,41 +12,59 @@ from . import peers
 from .common import (
     Bench,
     Row,
+    Usage,
     at_most,
+    by_turns,
     events,
     geometric_mean,
     missed,
     numeric,
     one_by_one,
-    seconds,
+    timed,
 )
 
 
+def _usages(table: pl.DataFrame, bench: Bench) -> list[Usage]:
+    stream, X, y = events(table), table.drop("label"), table["label"]
+    return by_turns(
+        lambda: timed(lambda: Ensemble().test_then_train(X, y)),
+        lambda: timed(lambda: one_by_one(Ensemble(), stream)),
+        lambda: peers.moa_usage(peers.MOA_FOREST, table, bench.folder),
+        lambda: timed(lambda: one_by_one(peers.river_forest(table), stream)),
+        repeat=1,
+    )
+
+
 def speed(bench: Bench) -> Iterator[Row]:
-    batch, single = [], []
-    for name, table in bench.streams().items():
-        stream, X, y = events(table), table.drop("label"), table["label"]
-        ours = seconds(lambda X=X, y=y: Ensemble().test_then_train(X, y))
-        ours_single = seconds(lambda stream=stream: one_by_one(Ensemble(), stream))
-        river = seconds(lambda t=table, stream=stream: one_by_one(peers.river_forest(t), stream), 1)
-        moa = peers.moa_seconds(peers.MOA_FOREST, table, bench.folder)
-        batch.append(min(river, moa) / ours)
-        single.append(river / ours_single)
-        rates = {"Table": ours, "One dict at a time": ours_single, "MOA": moa, "River": river}
+    """Each side runs once, since River's forest takes minutes."""
+    batch, by_cpu, single = [], [], []
+    streams = bench.streams()
+    for table in streams.values():  # loads the compiled code
+        Ensemble().test_then_train(table.drop("label")[:2000], table["label"][:2000])
+    for name, table in streams.items():
+        ours, ours_single, moa, river = usages = _usages(table, bench)
+        batch.append(min(river, moa).seconds / ours.seconds)
+        by_cpu.append(min(river, moa).cpu_seconds / ours.cpu_seconds)
+        single.append(river.seconds / ours_single.seconds)
+        sides = zip(("Table", "One dict at a time", "MOA", "River"), usages, strict=True)
         yield {
             "Rows a second": name,
-            **{who: f"{len(table) / taken:,.0f}" for who, taken in rates.items()},
+            **{who: f"{len(table) / usage.seconds:,.0f}" for who, usage in sides},
             "Table against the faster (target 5x)": f"{batch[-1]:.1f}x" + missed(batch[-1] >= 5),
             "Dicts against River": f"{single[-1]:.1f}x",
         }
-    for name, ratios, target in ("Table", batch, 12), ("One dict at a time", single, 4):
-        if ratios:
-            mean = geometric_mean(ratios)
-            yield {
-                "Geometric mean": name,
-                "Ratio": f"{mean:.1f}x",
-                "Target": f"{target}x" + missed(mean >= target),
-            }
+    means = (
+        ("Table", batch, 20),
+        ("Table, by CPU time", by_cpu, 0),
+        ("One dict at a time", single, 4),
+    )
+    for name, ratios, target in means if streams else ():
+        mean = geometric_mean(ratios)
+        yield {
+            "Geometric mean": name,
+            "Ratio": f"{mean:.1f}x",
+            "Target": f"{target}x" + missed(mean >= target) if target else "",
+        }
 
 
 def slowest_event_and_memory(bench: Bench) -> Iterator[Row]:

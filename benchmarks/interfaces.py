@@ -116,17 +116,7 @@ def _river(case: Case) -> float:
 
 def _vowpal(case: Case, bench: Bench) -> float:
     table, path = case.table, bench.folder / "peer.vw"
-    cells = [
-        pl.col(c.name)
-        if c.name == "text"
-        else pl.format(c.name + ("={}" if c.dtype == pl.String else ":{}"), c.name)
-        for c in table.drop("label")
-    ]
-    lines = table.select(
-        pl.concat_str(
-            pl.col("label") * 2 - 1, pl.lit("|"), *cells, separator=" ", ignore_nulls=True
-        )
-    )
+    lines = peers.vowpal_lines(table)
     times = []
     for part in lines[:1], pl.concat([lines] * 10):  # long enough to stand out from its start-up
         part.write_csv(path, include_header=False)

@@ -11,22 +11,28 @@ from typing import Any
 import confluent_kafka
 import numpy as np
 import polars as pl
+from confluent_kafka.schema_registry import SchemaRegistryClient
+from confluent_kafka.schema_registry.avro import AvroDeserializer, AvroSerializer
+from confluent_kafka.serialization import MessageField, SerializationContext
 from kafka import KafkaConsumer, KafkaProducer, TopicPartition
 from river import forest, naive_bayes
 
-from tests.support.broker import Broker
+from tests.support import services
+from tests.support.broker import PASSWORD, USER, Broker
 from tests.support.kills import kill_kafka_job
 from tests.support.processes import Daemon
 
-from .common import STREAMNB, Bench, Row, at_most, numeric, versus
+from .common import STREAMNB, Bench, Row, at_most, by_turns, numeric, versus
 
 
-def fill(broker: Broker, topic: str, table: pl.DataFrame) -> None:
+def fill(broker: Broker, topic: str, table: pl.DataFrame, encode: Any = None) -> None:
     broker.create(topic)
     producer = confluent_kafka.Producer(
         {"bootstrap.servers": broker.servers, "queue.buffering.max.messages": 0}
     )
-    for line in table.write_ndjson().splitlines():
+    for line in (
+        map(encode, table.iter_rows(named=True)) if encode else table.write_ndjson().splitlines()
+    ):
         producer.produce(topic, line)
     producer.flush()
 
@@ -156,6 +162,77 @@ def speed(bench: Bench) -> Iterator[Row]:
             )
 
 
+def _avro_loop(broker: Broker, decode: Any, rows: int) -> float:
+    """Seconds for each event, with Confluent's client and deserializer, and River's naive Bayes."""
+    servers, model = {"bootstrap.servers": broker.servers}, naive_bayes.GaussianNB()
+    consumer, producer = (
+        confluent_kafka.Consumer(servers | {"group.id": "loop"}),
+        confluent_kafka.Producer(servers),
+    )
+    consumer.assign([confluent_kafka.TopicPartition("avro", 0, 0)])
+    consumer.poll()
+    started = time.perf_counter()
+    for offset in range(rows):
+        event = decode(consumer.poll().value())
+        label, probabilities = event.pop("label"), model.predict_proba_one(event)
+        producer.produce("loop-scores", json.dumps({"id": offset, "probabilities": probabilities}))
+        model.learn_one(event, label)
+    producer.flush()
+    taken = time.perf_counter() - started
+    consumer.close()
+    return taken / rows
+
+
+def avro(bench: Bench) -> Iterator[Row]:
+    table, context = (
+        numeric(bench.rows(1_000_000)),
+        SerializationContext("avro", MessageField.VALUE),
+    )
+    fields = [
+        {"name": name, "type": "long" if name == "label" else "double"} for name in table.columns
+    ]
+    schema = json.dumps({"type": "record", "name": "Event", "fields": fields})
+    with Broker(bench.folder) as broker, services.serving(services.Registry(broker)) as registry:
+        login = {
+            "basic.auth.user.info": f"{USER}:{PASSWORD}",
+            "ssl.ca.location": str(broker.ca_file),
+        }
+        client, named = (
+            SchemaRegistryClient({"url": registry.url} | login),
+            {"subject.name.strategy": lambda *_: "avro-value"},
+        )
+        write, read = (
+            AvroSerializer(client, schema, conf=named),
+            AvroDeserializer(client, conf=named),
+        )
+        fill(broker, "avro", table, lambda event: write(event, context))
+        fill(broker, "json", table)
+        settings = {
+            "": registry.url,
+            "_username": USER,
+            "_password": PASSWORD,
+            "_ca_file": broker.ca_file,
+        }
+        flags = [f"--set=kafka.registry{name}={value}" for name, value in settings.items()]
+        states = (bench.folder / f"job-{number}" for number in range(6))
+        ours, as_json, theirs = by_turns(
+            lambda: exactly_once(broker, "avro", next(states), "nb", "confluent", *flags),
+            lambda: exactly_once(broker, "json", next(states), "nb", "confluent"),
+            lambda: _avro_loop(
+                broker, lambda value: read(value, context), min(30_000, len(table) - 1)
+            ),
+        )
+    yield versus("Avro, nb, confluent client", "The same job on JSON", 1, ours, as_json, 0.5)
+    yield versus(
+        "Avro, nb, confluent client",
+        "Confluent's deserializer, River's GaussianNB",
+        1,
+        ours,
+        theirs,
+        10,
+    )
+
+
 def kills(bench: Bench) -> Iterator[Row]:
     """Each raises unless every event has one record, and the model equals the journal's replay."""
     with Broker(bench.folder) as broker:
@@ -166,4 +243,4 @@ def kills(bench: Bench) -> Iterator[Row]:
             yield {"Exactly once": f"{client} client", "Kills": count, "Broker restarts": 2}
 
 
-PARTS = (speed, kills)
+PARTS = (speed, avro, kills)

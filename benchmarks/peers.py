@@ -2,15 +2,19 @@
 
 import csv
 import functools
+import io
 import subprocess
 import sys
+import tarfile
 import zipfile
 from pathlib import Path
 from typing import Any
 
 import platformdirs
 import polars as pl
-from river import compose, feature_extraction, forest, naive_bayes, preprocessing
+from river import compose, feature_extraction, forest, linear_model, naive_bayes, preprocessing
+
+from .common import Usage
 
 CACHE = platformdirs.user_cache_path("streamnb", ensure_exists=True)
 MOA_FOREST = "(meta.AdaptiveRandomForest -s 10 -j 1)"
@@ -27,10 +31,26 @@ def vowpal_wabbit() -> tuple[Any, ...]:
 
 
 def vowpal_lines(table: pl.DataFrame) -> pl.DataFrame:
-    features = [pl.format(f"{name}:{{}}", name) for name in table.columns[:-1]]
-    return table.select(
-        pl.concat_str(pl.col("label") * 2 - 1, pl.lit("|"), *features, separator=" ")
-    )
+    """Strings are categories, except in a column named `text`. The label is 0 or 1."""
+    cells = [
+        pl.col("text")
+        if c.name == "text"
+        else pl.format(c.name + ("={}" if c.dtype == pl.String else ":{}"), c.name)
+        for c in table.drop("label")
+    ]
+    label = pl.col("label") * 2 - 1
+    return table.select(pl.concat_str(label, pl.lit("|"), *cells, separator=" ", ignore_nulls=True))
+
+
+@functools.cache
+def last_release() -> dict[str, str]:
+    """The environment in which `python -P -m streamnb` is release 0.2.0, from the git history."""
+    folder = CACHE / "release"
+    if not folder.exists():
+        archive = subprocess.run(["git", "archive", "65b54a2"], check=True, capture_output=True)
+        with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
+            files.extractall(folder)
+    return {"PYTHONPATH": f"{folder}:{folder / 'connectors'}", "PYTHONSAFEPATH": "1"}
 
 
 def write_arff(table: pl.DataFrame, path: Path) -> None:
@@ -59,17 +79,25 @@ def moa_jar() -> Path:
     return folder / "moa.jar"
 
 
-def moa_seconds(learner: str, table: pl.DataFrame, folder: Path) -> float:
-    """By MOA's own clock, which leaves out the start of Java and takes in reading the file."""
-    write_arff(table, folder / "moa.arff")
-    task = (
-        f"EvaluatePrequential -l {learner} -s (ArffFileStream -f {folder / 'moa.arff'}) "
-        "-e BasicClassificationPerformanceEvaluator -i -1 -f 100000000"
-    )
+def moa(learner: str, arff: Path, delay: int = 0) -> dict[str, str]:
+    """The last line of MOA's own test-then-train report."""
+    task = f"EvaluatePrequentialDelayed -k {delay} -p 0" if delay else "EvaluatePrequential"
+    task += f" -l {learner} -s (ArffFileStream -f {arff})"
+    task += " -e BasicClassificationPerformanceEvaluator -i -1 -f 100000000"
     command = ["java", "-cp", str(moa_jar()), "moa.DoTask", task]
     output = subprocess.run(command, check=True, capture_output=True, text=True).stdout
     *_, last = csv.DictReader(output.strip().splitlines())
-    return float(last["evaluation time (cpu seconds)"])
+    return last
+
+
+def moa_usage(learner: str, table: pl.DataFrame, folder: Path) -> Usage:
+    """By MOA's own clock, less the time of a run that only reads the file and counts its labels."""
+    write_arff(table, arff := folder / "moa.arff")
+    whole, reading = (
+        float(moa(each, arff)["evaluation time (cpu seconds)"])
+        for each in (learner, "functions.MajorityClass")
+    )
+    return Usage(whole - reading, whole - reading)
 
 
 def river_forest(table: pl.DataFrame) -> Any:
@@ -81,6 +109,12 @@ def river_mixed_bayes() -> Any:
     """River has no mixed naive Bayes. This is the fastest pipeline that takes both kinds."""
     categories = compose.SelectType(str) | preprocessing.OneHotEncoder(drop_zeros=True)
     return (compose.SelectType(int, float) + categories) | naive_bayes.MultinomialNB()
+
+
+def river_softmax() -> Any:
+    numbers = compose.SelectType(int, float) | preprocessing.StandardScaler()
+    categories = compose.SelectType(str) | preprocessing.OneHotEncoder(drop_zeros=True)
+    return (numbers + categories) | linear_model.SoftmaxRegression()
 
 
 def river_text_bayes() -> Any:

@@ -1,6 +1,6 @@
 """The usual way to score an event stream: history features made by hand, and LightGBM, retrained.
 
-As a program it scores a whole file: python -m benchmarks.rival FILE DELAY ID...
+As a program it scores a whole file: python -m benchmarks.rival FILE OUT DELAY ID...
 """
 
 import sys
@@ -93,5 +93,8 @@ def scores(
 
 
 if __name__ == "__main__":
-    path, delay, *names = sys.argv[1:]
-    scores(pl.read_csv(path), names, int(delay) if delay.isdigit() else delay, history=True)
+    path, out, delay, *names = sys.argv[1:]
+    late = int(delay) if delay.isdigit() else delay
+    pl.DataFrame(
+        {"probability": scores(pl.read_csv(path), names, late, history=True)}
+    ).write_parquet(out)

@@ -1,5 +1,6 @@
 """The peer for HTTP: River's forest behind FastAPI, as people write it."""
 
+from datetime import datetime
 from typing import Any
 
 from fastapi import FastAPI
@@ -10,6 +11,9 @@ model = forest.ARFClassifier(seed=1)
 
 
 def _record(event: dict[str, Any]) -> dict[str, Any]:
+    if "time" in event:
+        moment = datetime.fromisoformat(event.pop("time"))
+        event |= {"hour": moment.hour, "weekday": moment.weekday()}
     probabilities = model.predict_proba_one(event)
     return {
         "prediction": max(probabilities, key=probabilities.get, default=None),

@@ -71,7 +71,7 @@ def _watch(
                 times.append(time.perf_counter() - started)
                 runner._step()
             memory = int(Path("/proc/self/statm").read_text().split()[1]) * 4096
-            size = sum(path.stat().st_size for path in folder.iterdir())
+            size = sum({(s := path.stat()).st_ino: s.st_size for path in folder.iterdir()}.values())
             points.append(
                 (
                     runner.engine.position,

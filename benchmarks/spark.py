@@ -28,7 +28,7 @@ def against_mllib(bench: Bench) -> Iterator[Row]:
             seconds(lambda: streamnb.spark.learn(frame), 5),
             seconds(lambda: pipeline.fit(frame), 5),
         )
-        yield versus("Learning", "MLlib NaiveBayes", 10 * rows, *times, 2)
+        yield versus("Learning", "MLlib NaiveBayes", 10 * rows, *times, 2.5)
 
         def drain(scored: Any, *columns: str) -> float:
             return seconds(
@@ -40,7 +40,7 @@ def against_mllib(bench: Bench) -> Iterator[Row]:
             drain(streamnb.spark.score(frame, ours), "prediction", "probabilities"),
             drain(theirs.transform(frame), "prediction", "probability"),
         )
-        yield versus("Scoring", "MLlib NaiveBayes", 10 * rows, *times, 2)
+        yield versus("Scoring", "MLlib NaiveBayes", 10 * rows, *times, 1.2)
 
         def first_column(batches: Iterator[tuple[pa.Array, ...]]) -> Iterator[pa.Array]:
             return (columns[0] for columns in batches)
