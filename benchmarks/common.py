@@ -81,6 +81,7 @@ def by_turns(*sides: Callable[[], Any], repeat: int = 3) -> list[Any]:
 def process(*command: Any, repeat: int = 1, cwd: Path | None = None, **environment: str) -> Usage:
     """A whole process, from its start to its exit. Of several tries, the quickest."""
     tries = []
+    environment["PYTHONDONTWRITEBYTECODE"] = ""  # as in an installed package
     os.sync()  # or writing the inputs back to disk would be timed too
     for _ in range(repeat):
         started, before, peak = time.perf_counter(), os.times(), 0.0

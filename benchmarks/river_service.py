@@ -7,7 +7,7 @@ from fastapi import FastAPI
 from river import forest
 
 app = FastAPI()
-model = forest.ARFClassifier(seed=1)
+model = forest.ARFClassifier(seed=1, nominal_attributes=["customer", "shop"])
 
 
 def _record(event: dict[str, Any]) -> dict[str, Any]:

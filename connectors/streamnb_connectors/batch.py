@@ -11,6 +11,9 @@ Event = dict[str, Any]
 Array = np.ndarray[Any, Any]
 UNKNOWN_SCHEMA = "the registry has no schema with this message's id"
 WEIGHT = "@weight"  # the column of the weights that a file itself gives its rows
+# A wide text table may hold the columns that are known to be numeric as one column of arrays, since
+# the work for each column would outweigh the rest. Its name is this, and then their names as JSON.
+NUMBERS = "@numbers"
 RAW_CHARACTERS = 10_000  # the most of a bad line that its error record repeats
 
 

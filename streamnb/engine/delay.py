@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -34,11 +35,11 @@ class Delay:
 
     def rearrange(self, plan: Plan, ticks: Array) -> None:
         """Move each row's learning to just before the first row that is scored a delay later."""
-        scoring = plan.steps["row"][plan.steps["action"] & SCORE > 0]
-        now = ticks[scoring[-1]] if len(scoring) else -np.inf
+        scoring = np.flatnonzero(plan.steps["action"] & SCORE)
+        now = ticks[plan.steps["row"][scoring[-1]]] if len(scoring) else -np.inf
         later, due = take_out_learning(plan.steps, ticks, self.ticks)
         ready = int(np.searchsorted(due, now, "right"))
-        self._to_hold = later[ready:], due[ready:]
+        self._to_hold = plan.rows, later[ready:], due[ready:]
         earlier, earlier_due = self.release(plan, now)
         plan.steps = put_in_learning(
             plan.steps,
@@ -63,10 +64,16 @@ class Delay:
 
     def hold(self, plan: Plan) -> None:
         """Keep the rows that were not due yet, now that the plan has scored them."""
-        steps, due = self._to_hold
-        if len(steps):
-            rows = plan.rows.take(steps["row"]).compacted()
-            self._queue.append(_Held(rows, steps, plan.guesses.take(steps["row"]), due))
+        own, steps, due = self._to_hold
+        if not len(steps):
+            return
+        places = steps["row"]
+        if len(places) == len(own):  # then nothing else is kept alive with their text
+            notes = {name: array[: len(own)].copy() for name, array in plan.rows.notes.items()}
+            rows = replace(own, notes=notes)
+        else:
+            rows = plan.rows.take(places).compacted()
+        self._queue.append(_Held(rows, steps, plan.guesses.take(places), due))
 
     def export(self) -> tuple[dict[str, Any], dict[str, Array]]:
         if not self._queue:

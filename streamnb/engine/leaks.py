@@ -47,15 +47,15 @@ class Leaks:
             columns += [
                 (name, np.array(list(map(hash, rows.strings(name))))) for name in rows.string_names
             ]
+            mixed = self._draw.permutation(len(labels))
             self.found = [
-                name for name, values in columns if _gives_away(values, labels, self._draw)
+                name for name, values in columns if _gives_away(values[mixed], labels[mixed])
             ]
 
 
-def _gives_away(values: Array, labels: Array, draw: np.random.Generator) -> bool:
+def _gives_away(values: Array, labels: Array) -> bool:
     """Whether rows next to each other in the column's order nearly always have the same label."""
-    mixed = draw.permutation(len(values))
-    ranked = labels[mixed[np.argsort(values[mixed], kind="stable")]]
+    ranked = labels[np.argsort(values)]
     shares = np.bincount(labels) / len(labels)
     changes = np.count_nonzero(np.diff(ranked)) - (np.count_nonzero(shares) - 1)
     return bool(changes <= 4 * _MOST_ERROR * len(labels) * (1 - shares @ shares))

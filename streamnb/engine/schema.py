@@ -1,5 +1,6 @@
 """Takes a job's batches apart: the roles' columns go to the engine, and the rest to the reader."""
 
+import json
 import logging
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -15,7 +16,7 @@ from streamnb.features.values import is_missing
 from streamnb.kernels.shapes import Array
 from streamnb.models import registry
 from streamnb.models.model import Model
-from streamnb_connectors.batch import WEIGHT, Batch
+from streamnb_connectors.batch import NUMBERS, WEIGHT, Batch
 
 from .messages import Column, Messages, interleave, no_messages
 from .reports import are_reports
@@ -82,7 +83,10 @@ class Schema:
         """Unless `keep`, labels are passed over and nothing changes. `columns` stand for its events."""
         reader, roles, length = self.model.reader, self.roles, len(batch)
         columns = columns_in(batch) if columns is None else columns
+        columns, numbers = self._apart(columns) if batch.untyped else (columns, None)
         reading = reader.read({} if only_labels else columns, length, self.skipped, batch.untyped)
+        if numbers and not only_labels:
+            reading.rows.add_numbers(*numbers)
         errors, values, places = reading.errors, list[Any](), np.full(length, -1)
         if keep:
             self.model.adopt_types(reading.new_types)
@@ -133,6 +137,18 @@ class Schema:
             errors | batch.faults,
             fields,
         )
+
+    def _apart(self, columns: Columns) -> tuple[Columns, tuple[list[str], Array] | None]:
+        """The other columns, and a wide table's numbers with their names, if they need no reading."""
+        for heading, column in columns.items():
+            if isinstance(column, pl.Series) and column.dtype == pl.Array:
+                names, numbers = json.loads(heading.removeprefix(NUMBERS)), column.to_numpy()
+                others = {name: other for name, other in columns.items() if name != heading}
+                respelt = map(self.model.reader.known_name, others)
+                if self.numeric.issuperset(names) and set(respelt).isdisjoint(names):
+                    return others, (names, numbers)
+                return others | dict(zip(names, map(pl.Series, numbers.T), strict=True)), None
+        return columns, None
 
     # A source's first rows.
 

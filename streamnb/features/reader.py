@@ -17,7 +17,14 @@ from streamnb.limits import MAX_COLUMNS
 from . import cells, shortcuts, types
 from .labels import Labels
 from .rows import Rows, Strings, split_columns
-from .tables import Moments, holds_categories, rows_with_values, unpacked, values_of
+from .tables import (
+    Moments,
+    holds_categories,
+    rows_with_values,
+    strings_together,
+    unpacked,
+    values_of,
+)
 from .values import PLAIN, Flat, Tags, flatten, text_of, transpose
 
 _NO_TEXT = cells.MISSING | {"NA"}
@@ -161,7 +168,11 @@ class Reader:
         for name, column in flat.items():
             kind = self.types.get(name) or _first_type(column, columns.get(name), untyped, deciding)
             if self.is_only_a_clock(name, None):
-                times = np.fmax(times, self.times(name, columns.get(name, column), reading.errors))
+                given = column if isinstance(column, Strings) else columns.get(name, column)
+                if kind == "time" and isinstance(column, Strings):  # so that it is parsed just once
+                    moments, left = shortcuts.moments_in(column)
+                    column, given = (column, given) if len(left) else (moments, moments)
+                times = np.fmax(times, self.times(name, given, reading.errors))
             if not kind or self.is_only_a_clock(name, kind):
                 continue
             if name not in self.types:
@@ -192,10 +203,10 @@ class Reader:
         self, columns: Mapping[str, Any], skipped: Container[str], errors: dict[int, str]
     ) -> dict[str, Any]:
         """The columns in the forms that the short cuts take, with nested values spread out."""
-        flat, nested = dict[str, Any](), dict[str, Any]()
+        flat, nested, strings = dict[str, Any](), dict[str, Any](), strings_together(columns)
         for name, given in columns.items():
             if name not in skipped:
-                column = shortcuts.packed(unpacked(given))
+                column = strings.get(name) or shortcuts.packed(unpacked(given))
                 is_plain = type(column) is not list or set(map(type, column)) <= PLAIN
                 (flat if is_plain else nested)[name] = column
         events = []

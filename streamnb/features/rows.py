@@ -69,6 +69,10 @@ class Rows:
         notes = {name: array[which] for name, array in self.notes.items()}
         return replace(self, numbers=self.numbers[which], spans=self.spans[which], notes=notes)
 
+    def add_numbers(self, names: list[str], numbers: Array) -> None:
+        self.numbers = np.hstack([self.numbers, numbers]) if self.number_names else numbers
+        self.number_names = self.number_names + names
+
     def widen_notes(self, name: str, shape: tuple[int, ...], dtype: Any) -> Array:
         """The notes of this name, padded with zeros to at least this shape for each row."""
         old = self.notes.get(name)
@@ -144,13 +148,14 @@ def concatenate(parts: Sequence[Rows]) -> Rows:
     number_at = _places([part.number_names for part in parts])
     string_at = _places([part.string_names for part in parts])
     length = sum(map(len, parts))
-    numbers = np.full((length, len(number_at)), np.nan)
-    spans = np.zeros((length, len(string_at), 2), np.int64)
+    numbers = np.full((len(number_at), length), np.nan).T  # by columns, as the parts mostly lie
+    spans = np.zeros((len(string_at), length, 2), np.int64).transpose(1, 0, 2)
     row = offset = 0
     for part in parts:
         here = slice(row, row + len(part))
         numbers[here, [number_at[name] for name in part.number_names]] = part.numbers
-        spans[here, [string_at[name] for name in part.string_names]] = part.spans + offset
+        for at, name in enumerate(part.string_names):
+            np.add(part.spans[:, at], offset, out=spans[here, string_at[name]])
         row, offset = here.stop, offset + len(part.text)
     rows = Rows(list(number_at), numbers, list(string_at), spans, b"".join(p.text for p in parts))
     for part, end in zip(parts, accumulate(map(len, parts)), strict=True):

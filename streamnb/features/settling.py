@@ -13,6 +13,8 @@ from .reader import Reader
 from .rows import Strings
 from .tables import holds_categories, rows_with_values, values_of
 
+_FEW = 20
+
 
 def settle_types(
     reader: Reader,
@@ -36,10 +38,10 @@ def settle_types(
             value
             for column, given in parts
             for value in values_of(
-                column, given, list(islice(rows_with_values(column, None), 20)) if few else ...
+                column, given, list(islice(rows_with_values(column, None), _FEW)) if few else ...
             )
         )
-        values[name] = list(islice(present, 20 if few else None))
+        values[name] = list(islice(present, _FEW if few else None))
     names = {*categories, *(n for given in sample for n, c in given.items() if holds_categories(c))}
     for name, some in values.items():
         known = reader.known_name(name)

@@ -3,7 +3,7 @@
 import os
 import sys
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +16,7 @@ from .rows import Strings, spans_of
 from .values import flatten, text_of
 
 _IMPORTED_BY = os.getpid()
+_SHORT = 1500  # rows; below it, polars' cost for each call outweighs its speed
 
 
 class Moments(NamedTuple):
@@ -103,6 +104,20 @@ def unpacked(column: Any) -> Any:
     return column if column.dtype.kind in "fiu" else column.tolist()
 
 
+def strings_together(columns: Mapping[str, Any]) -> dict[str, Strings]:
+    """A wide table's columns of strings, unpacked in one go. A narrow table gains nothing by it."""
+    if len(columns) < 100 or not can_use_polars():
+        return {}
+    own = {n: c for n, c in columns.items() if library_of(c) == "polars" and c.dtype == pl.String}
+    if not (own and 0 < len(next(iter(own.values()))) < _SHORT):
+        return {}
+    spans, text = _from_polars(pl.concat(own.values(), rechunk=True))
+    return {
+        name: Strings(some - some[0, 0], text[some[0, 0] : some[-1, 1]])
+        for name, some in zip(own, spans.reshape(len(own), -1, 2), strict=True)
+    }
+
+
 def _is_simple(column: Any) -> bool:
     """Whether an Arrow column is flat, and of a type that polars has."""
     kind = column.type
@@ -123,8 +138,11 @@ def _from_polars(column: pl.Series) -> Any:
         return local._replace(utc=unpacked(column.to_numpy()).utc)
     if dtype in (pl.Date, pl.Datetime):
         return unpacked(column.to_numpy())
+    if dtype == pl.String and len(column) < _SHORT:
+        return Strings.of((column.fill_null("") if column.has_nulls() else column).to_list())
     if dtype in (pl.String, pl.Boolean, pl.Categorical, pl.Enum):
-        cells = column.cast(pl.String).fill_null("")
+        cells = column.cast(pl.String)
+        cells = cells.fill_null("") if cells.has_nulls() else cells
         text = cells.str.join("").cast(pl.Binary).item()
         return Strings(spans_of(cells.str.len_bytes().to_numpy()), text)
     return column.to_list()

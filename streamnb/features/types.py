@@ -10,12 +10,15 @@ from . import cells
 from .values import Tags
 
 _NOT_A_QUANTITY = re.compile(r"0\d+|\d{16,}")  # a postcode, or an id too long for a float
+_USUAL_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,14})(\.[0-9]+)?")
 _UNSPACED = re.compile(r"[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff]")
 _COUNTRY_CODE = re.compile(r"[A-Z]{2}")
 
 
 def type_of(values: Sequence[Any], untyped: bool) -> str | None:
     """None if there is no value to go by. `untyped` says that a string may stand for a number."""
+    if untyped and values and all(type(v) is str and _USUAL_NUMBER.fullmatch(v) for v in values):
+        return "number"
     texts = Counter(v.strip() for v in values if isinstance(v, str))
     strings = Counter({text: n for text, n in texts.items() if cells.category(text) is not None})
     others = [v for v in values if v is not None and not isinstance(v, str) and v == v]

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numba import types
 
+from .decimals import decimal
 from .jit import Entry, inline
 from .shapes import Array
 
@@ -21,7 +22,7 @@ _DAYS_BEFORE = np.cumsum(_DAYS_IN) - _DAYS_IN
 @inline
 def is_plain(text: Array, start: int, end: int, is_text: bool, respelled: Array) -> bool:
     """Whether a category or a text stands as it is. `respelled` has short words as integers."""
-    if end - start < 8:
+    if end - start < 8 and (end == start or text[start] ^ _ZERO >= 10):
         word, found = 0, False
         for at in range(start, end):
             word = word << 8 | text[at]
@@ -48,11 +49,13 @@ def read_numbers(
     """Numbers such as -1.5e3, with `mark` as their point. Digits that may be a code are odd."""
     for row in range(len(spans)):
         start, length = spans[row, 0], spans[row, 1] - spans[row, 0]
-        usual, digits = length < 48, 0
+        usual, digits, whole, point = length < 48, 0, 0, length - 1
         for at in range(min(length, 48)):
             byte = text[start + at]
             spare[8 + at] = _POINT if byte == mark else byte
             digits += byte ^ _ZERO < 10
+            whole = whole * 10 + np.int64(byte ^ _ZERO) if byte ^ _ZERO < 10 else whole
+            point = at if byte == mark else point
             usual &= (
                 (byte ^ _ZERO < 10)
                 | (byte == mark)
@@ -63,7 +66,14 @@ def read_numbers(
         if digits == length and length > 1:
             usual &= length < 16 and text[start] != _ZERO
         out[row], odd[row] = np.nan, length > 0
-        if usual and length:
+        negative = length > 0 and text[start] == _MINUS
+        if (
+            usual
+            and 0 < digits < 16
+            and digits + negative + (text[start + point] == mark) == length
+        ):
+            out[row], odd[row] = decimal(whole, length - 1 - point, negative), False
+        elif usual and length:
             spare[8 + length], address = 0, np.intp(spare.ctypes.data)
             value = _strtod(address + 8, address)
             if spare[0] == (address + 8 + length) & 255:  # it has read up to the cell's end

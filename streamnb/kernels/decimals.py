@@ -22,6 +22,12 @@ def _read_digits(block: Array, at: int, value: int) -> tuple[int, int]:
     return value, at
 
 
+@inline
+def decimal(digits: int, places: int, negative: bool) -> float:
+    """Up to 15 digits and a power of ten are exact as floats, so the one division rounds correctly."""
+    return digits / _POWERS[np.uint64(places)] * (1 - 2 * negative)
+
+
 @Entry
 def split_decimals(block: Array, delimiter: int, places: Array, numbers: Array, rest: Array) -> int:
     """Fill `numbers[place, row]` from a block of whole lines, which has as many as it has rows.
@@ -50,8 +56,7 @@ def split_decimals(block: Array, delimiter: int, places: Array, numbers: Array, 
                 length = point - start + at - first_decimal
                 if length > 15 or (length == 0 and (negative or at > start)):
                     return -1
-                # Both are exact as floats, so the one division rounds correctly.
-                value = digits / _POWERS[np.uint64(at - first_decimal)] * (1 - 2 * negative)
+                value = decimal(digits, at - first_decimal, negative)
                 numbers[np.uint64(places[column]), row] = value if length else np.nan
                 filled |= length > 0
             last = column == len(places) - 1

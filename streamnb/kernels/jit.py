@@ -16,7 +16,7 @@ from typing import Any, cast
 
 import numba
 import platformdirs
-from numba.core import event
+from numba.core import caching, event
 
 # Without numba's reference counting (`_nrt`), arrays cost a few nanoseconds to pass and to slice.
 # The price is that kernels cannot allocate, so working space is part of each model's state.
@@ -39,6 +39,13 @@ def inline[F: Callable[..., Any]](function: F) -> F:
     return cast(F, numba.njit(**INNER, forceinline=True)(function))
 
 
+class _QuickCache(caching.FunctionCache):
+    """Numba readies its whole compiler before it loads any code, which is a third of our start-up."""
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        return self._load_overload(signature, context)
+
+
 class Entry:
     """A kernel that Python calls. It is compiled on first use and cached on disk."""
 
@@ -53,7 +60,7 @@ class Entry:
         with self._lock:
             theirs, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(_cache_folder())
             with contextlib.suppress(RuntimeError):  # nowhere to write: compile on every start
-                dispatcher.enable_caching()
+                dispatcher._cache = _QuickCache(self._function)
             numba.config.CACHE_DIR = theirs
         return dispatcher
 

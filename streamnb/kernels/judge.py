@@ -104,13 +104,19 @@ def _drifted(tally: Any, blocks: Array, drift: Any, recent: int, sureness: float
     if calm < 2 * _RECENT:
         return False
     before = after = squares = 0.0
+    at = done % BLOCKS
     for age in range(calm + recent):
-        error = blocks[(done - 1 - age) % BLOCKS].wrong / BLOCK
+        at = (at or BLOCKS) - 1
+        wrong = blocks[np.uint64(at)].wrong
         if age < recent:
-            after += error / recent
+            after += wrong
         else:
-            before += error / calm
-            squares += error * error / calm
+            before, squares = before + wrong, squares + wrong * wrong
+    after, before, squares = (
+        after / (BLOCK * recent),
+        before / (BLOCK * calm),
+        squares / (BLOCK**2 * calm),
+    )
     middle = (before + after) / 2
     variance = max(squares - before * before, middle * (1 - middle) / BLOCK)
     if after - before <= sureness * math.sqrt(variance * (1 / recent + 1 / calm)):

@@ -1,9 +1,10 @@
-"""The stream's own time, which never goes back, and which one wrong time cannot stop."""
+"""The stream's own time, which never goes back, and the order of steps in that time."""
 
 import math
 
 from .jit import Entry
 from .shapes import Array, record
+from .work import SCORE
 
 # The stream's time is `latest` + `offset`. `agreed` and `doubts` count the times since a leap.
 TIME = record(latest="f8", offset="f8", before="f8", agreed="i8", doubts="i8", is_wary="?")
@@ -32,3 +33,17 @@ def advance(state: Array, times: Array, leap: float) -> None:
         elif not math.isnan(time):
             own.latest, own.agreed, own.doubts = max(own.latest, time), own.agreed + 1, 0
         times[row] = own.latest + own.offset
+
+
+@Entry
+def merge_steps(steps: Array, ticks: Array, later: Array, due: Array, merged: Array) -> None:
+    """Put each of the `later` steps just before the first scoring that it is due by, or at the end."""
+    taken = 0
+    for s in range(len(steps) + 1):
+        while taken < len(later) and (
+            s == len(steps) or (steps[s].action & SCORE and due[taken] <= ticks[steps[s].row])
+        ):
+            merged[s + taken] = later[taken]
+            taken += 1
+        if s < len(steps):
+            merged[s + taken] = steps[s]

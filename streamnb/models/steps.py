@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from streamnb.kernels.shapes import Array
+from streamnb.kernels.timeline import merge_steps
 from streamnb.kernels.work import LEARN, SCORE, STEP
 
 
@@ -25,11 +26,10 @@ def take_out_learning(steps: Array, ticks: Array, delay: float) -> tuple[Array, 
 
 
 def put_in_learning(steps: Array, ticks: Array, later: Array, due: Array) -> Array:
-    """Put each of the `later` steps just before the first scoring that it is due by, or at the end."""
-    scoring = np.flatnonzero(steps["action"] & SCORE)
-    before = np.r_[scoring, len(steps)][np.searchsorted(ticks[steps["row"][scoring]], due)]
-    whole = f"V{STEP.itemsize}"  # NumPy would copy records field by field
-    merged: Array = np.insert(steps.view(whole), before, later.view(whole)).view(STEP)
+    merged = np.empty(len(steps) + len(later), STEP)
+    merge_steps(
+        steps, np.ascontiguousarray(ticks, np.float64), later, due.astype(np.float64), merged
+    )
     return merged
 
 

@@ -58,10 +58,6 @@ def compile_everything() -> None:
     registry.create("belief", _BELIEF).predict_proba_one({})
     model = registry.create("nb", {})
     model.learn_one({"number": "1.5", "time": "2000-01-01T00:00"}, 0)
-    split_decimals(
-        np.frombuffer(b"1\n", np.uint8),
-        44,
-        np.zeros(1, np.int64),
-        np.empty((1, 1)),
-        np.empty(2, np.uint8),
-    )
+    for order in "CF":
+        block, numbers = np.frombuffer(b"1,2\n3,4\n", np.uint8), np.empty((2, 2), order=order)
+        split_decimals(block, ord(","), np.arange(2), numbers, np.empty(8, np.uint8))

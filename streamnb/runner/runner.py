@@ -30,7 +30,7 @@ log = logging.getLogger("streamnb")
 T = TypeVar("T")
 RETRY_SECONDS = 2.0
 _IDLE_SECONDS = 0.005
-_LONGEST_BATCH_SECONDS = 0.1
+_LONGEST_BATCH_SECONDS, _COLUMN_SECONDS = 0.1, 2e-4
 # A busy job checkpoints sooner than it is told to, so that a restart has little to do again.
 _MOST_REPLAY_SECONDS = 1.0
 _MOST_JOURNAL_BYTES = 128 << 20
@@ -224,7 +224,8 @@ class Runner:
 
         Batches also stay short in time, since a daemon's requests and Ctrl-C wait behind them.
         """
-        if seconds > _LONGEST_BATCH_SECONDS * (1 if self.job.follows else 4):
+        per_column = _COLUMN_SECONDS * len(self.engine.schema.types)  # fewer rows would not save it
+        if seconds - per_column > _LONGEST_BATCH_SECONDS * (1 if self.job.follows else 4):
             self._batch_size = max(rows // 2, 256 if self.job.follows else 32)
         else:
             self._batch_size = max(self._batch_size, 2 * rows)

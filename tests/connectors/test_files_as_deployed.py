@@ -9,6 +9,7 @@ import uuid
 import zipfile
 from types import SimpleNamespace
 
+import numpy as np
 import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -18,7 +19,7 @@ import streamnb
 from streamnb_connectors.files import identity_of
 from streamnb_connectors.follow import Follower
 from streamnb_connectors.formats.base import Dialect
-from tests.support.processes import Daemon, append, read_records, until
+from tests.support.processes import Daemon, append, json_lines, read_records, until
 
 FLAGS = ("--model", "nb", "--id", "id", "--out", "out.jsonl", "--state", "state")
 
@@ -176,3 +177,29 @@ def test_one_inode_on_two_file_systems_is_two_files(here, monkeypatch):
         source.open({})
         assert sum(len(batch) for _ in range(5) for batch in source.poll({})) == 6
     source.close()
+
+
+@pytest.mark.parametrize("state", [False, True])
+def test_a_wide_file_reads_as_its_table_does(here, state):
+    draw = np.random.default_rng(0)
+    table = pl.DataFrame(draw.normal(size=(3000, 150)).round(3)).with_columns(
+        word=pl.Series(draw.choice(["a", "b"], 3000)), label=pl.col("column_7") > 0
+    )
+    table[2500, "column_3"] = None
+    table.write_csv("wide.csv")
+    expected, records = [], []
+    streamnb.run(table.with_columns(pl.col("label").cast(pl.String)), "nb", expected.append)
+    streamnb.run("wide.csv", "nb", records.append, **{"state": "state"} if state else {})
+    assert records == expected
+
+
+def test_a_folder_of_many_finished_files(here):
+    (here / "in").mkdir()
+    for number in range(1500):
+        (here / f"in/{number:04}.jsonl").write_text(json_lines([{"x": number, "label": "a"}]))
+    with Daemon("in", "--model", "nb", "--out", "out.jsonl", "--keep", "x") as daemon:
+        until(lambda: daemon.summary()["rows"] == 1500)
+        for name, x in ("0003", -1), ("1500", -2):
+            append(here / f"in/{name}.jsonl", json_lines([{"x": x, "label": "a"}]))
+        until(lambda: len(read_records("out.jsonl")) == 1502)
+    assert sorted(r["fields"]["x"] for r in read_records("out.jsonl")) == list(range(-2, 1500))

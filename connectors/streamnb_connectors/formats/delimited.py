@@ -1,18 +1,20 @@
 """CSV and its kin. Polars reads tidy blocks; the `csv` module reads the rest, record by record."""
 
 import csv
+import json
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from streamnb_connectors.batch import Array, Batch
+from streamnb_connectors.batch import NUMBERS, Array, Batch
 
 from .base import MAX_LINE_BYTES, NOT_UTF8, Dialect, Format
 from .header import column_names, find_header, lacks_its_header
 
 MAX_LINES_IN_A_FIELD = 10_000
+_WIDE = 100  # numeric columns
 # Polars would take a block that starts so for a compressed one, or drop its byte-order mark.
 _MISTAKEN = (b"x^", b"x\x01", b"x\x9c", b"x\xda", b"\x1f\x8b", b"(\xb5/\xfd", b"\xef\xbb\xbf")
 _NEWLINE, _RETURN, _QUOTE = b'\n\r"'
@@ -82,7 +84,8 @@ class Delimited(Format):
         )
         if (rows := np.count_nonzero(data == _NEWLINE)) * len(places) > len(block):
             return None
-        numbers, rest = np.empty((is_number.sum(), rows)), np.empty(len(block), np.uint8)
+        is_wide, rest = is_number.sum() >= _WIDE, np.empty(len(block), np.uint8)
+        numbers = np.empty((is_number.sum(), rows), order="F" if is_wide else "C")
         length = split(data, ord(self.delimiter), places, numbers, rest)
         try:
             text = None if length < 0 else rest[: max(length - 1, 0)].tobytes().decode()
@@ -91,11 +94,15 @@ class Delimited(Format):
         if text is None:
             return None
         cells, others = pl.Series([text]).str.split("\n")[0], np.cumsum(~is_number) - 1
-        return pl.DataFrame([
+        columns = [
             pl.Series(name, numbers[place]) if place >= 0 else cells.gather_every(others[-1] + 1, other).alias(name)
-            for name, place, other in zip(self.names, places, others, strict=True)
-            if name
-        ])  # fmt: skip
+            for name, place, other in zip(self.names, places.tolist(), others.tolist(), strict=True)
+            if name and not (is_wide and place >= 0)
+        ]  # fmt: skip
+        if is_wide:
+            names = json.dumps([name for name in self.names if name in numeric])
+            columns.append(pl.Series(NUMBERS + names, numbers.T))
+        return pl.DataFrame(columns)
 
     def _tidy_starts(self, block: bytes) -> Array | None:
         """The lines that records start on, if quotes are proper and the delimiters add up."""

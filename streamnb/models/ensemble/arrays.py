@@ -40,8 +40,8 @@ from .credit import Credit
 from .fences import review_fences
 from .memory import LongMemory, compiled
 
-# Each window's length, and the fewest rows that a node of its trees may split.
-WINDOWS = {32: 2, 256: 4, 2048: 8, 16_384: 16}
+# Each window's length, the fewest rows that its trees may split, and the rows between their rebuilds.
+WINDOWS = {32: (2, 32), 256: (4, 512), 2048: (8, 8192), 16_384: (16, 32_768)}
 # What each naive Bayes member keeps of a class at each row of that class. The last one's evidence
 # per feature also goes to the mixer.
 KEEPS = (0.9, 0.9995)
@@ -58,8 +58,8 @@ class EnsembleArrays(WindowArrays):
     def __init__(self, model: Any) -> None:
         self.seed, trees, seed = model.seed, model.trees, model.seed
         settings: list[dict[str, int]] = []
-        for window, min_rows in WINDOWS.items():
-            count, every = (trees, 2 * window) if window > 1000 else (trees - trees // 3, window)
+        for window, (min_rows, every) in WINDOWS.items():
+            count = trees if window > 1000 else trees - trees // 3
             for place in range(count):
                 # A window's trees are rebuilt in turn, so one of them is always fresh.
                 tree = {"window": window, "every": every, "phase": every * place // count}

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from streamnb.features.rows import ranges
 from streamnb.kernels.bayes import M2, MEAN, WEIGHT
 from streamnb.kernels.nodes import NUMBER
 from streamnb.kernels.shapes import Array
@@ -68,16 +69,11 @@ def review_fences(state: Any) -> None:
         was_heavy, is_young | (middle <= 0) | has_left, has_outgrown | heavy & (rows <= 8192)
     )
     if len(moving := np.flatnonzero((moves | (old["width"] == 0)) & (span > 0) & (present >= 16))):
-        splits = np.flatnonzero(state.forest.nodes["kind"] == NUMBER)
-        features = state.forest.nodes["feature"][splits]
         for f in moving.tolist():
-            _move(
-                state, f, _for_heavy_tails(quantiles[f]) if heavy[f] else new[f], splits, features
-            )
+            _move(state, f, _for_heavy_tails(quantiles[f]) if heavy[f] else new[f])
 
 
-def _move(state: Any, f: int, fence: Any, on_numbers: Array, features: Array) -> None:
-    """`on_numbers` are the nodes that split on a number, and `features` are those numbers."""
+def _move(state: Any, f: int, fence: Any) -> None:
 
     def moved(x: Array) -> Array:
         return squashed(squashed(x, state.fences[f], undo=True), fence)
@@ -88,7 +84,9 @@ def _move(state: Any, f: int, fence: Any, on_numbers: Array, features: Array) ->
     low, high = max(each["low"] for each in fences), min(each["high"] for each in fences)
     if len(outside := np.flatnonzero((column < low) | (column > high))):
         column[outside] = moved(column[outside])
-        splits = on_numbers[features == f]
+        trees = state.forest.trees  # each has a block in use, and may be growing in another
+        live = ranges(np.r_[trees["root"], trees["spare"]], np.r_[trees["size"], trees["grown"]])
+        splits = live[(nodes["kind"][live] == NUMBER) & (nodes["feature"][live] == f)]
         nodes["threshold"][splits] = moved(nodes["threshold"][splits])
         # Naive Bayes may have learned a wild value, so its moments are worked out again.
         present = np.flatnonzero(column == column)

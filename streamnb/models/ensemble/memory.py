@@ -41,7 +41,7 @@ from .seating import Seating
 from .survey import likeness_within_ids, survey
 
 _FIRST_BUILD = 512  # labels
-_WORK_PER_ROW, _WORK_BESIDE_A_ROW = 1000, 8000  # the least, and what a second core does meanwhile
+_WORK_PER_ROW, _WORK_BESIDE_A_ROW = 1000, 5000  # the least, and what a second core does meanwhile
 _LONGEST_WINDOW = 400_000  # rows
 _SURVEY_EVERY = 16_384  # events, after the first few surveys
 _WINDOW = ("values", "codes", "labels", "weights")
@@ -282,7 +282,9 @@ class LongMemory:
         )
         schedule.scouted = learned if scouts else schedule.scouted
         # The trees come into use when they should be ready, even if events come at full speed.
-        pace = _WORK_BESIDE_A_ROW * (3 if seating.chosen and learned <= 30_000 else 1)
+        # With late labels the trees matter more, most of all for ids early on, so they are waited for.
+        haste = 5 if seating.chosen and learned <= 30_000 else 2
+        pace = _WORK_BESIDE_A_ROW * (haste if progress["observed"] > learned + 16 else 1)
         schedule.swap = learned + min(interval, 1 + int(min(work, 6000 * rows) / pace))
         schedule.order = rows, classes, float(work), scouts
         self._resume_build()
