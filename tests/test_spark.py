@@ -183,6 +183,24 @@ def test_scoring_a_stream(spark, on_spark, frame, tmp_path):
     assert spark.table("scored").filter("prediction = label").count() > 3600
 
 
+def test_a_spark_connect_session(spark):
+    """In a process of its own, since one process can have only one kind of session."""
+    script = """
+import streamnb.spark
+from pyspark.sql import SparkSession
+
+spark = SparkSession.builder.remote("local[1]").getOrCreate()
+rows = [(n % 7 + 0.5, "ab"[n % 2], "xy"[n % 7 > 3]) for n in range(200)]
+mixed = spark.createDataFrame(rows, "x double, c string, label string")
+for frame in mixed, mixed.drop("c"):
+    print(streamnb.spark.score(frame, streamnb.spark.learn(frame)).filter("prediction = label").count())
+print(type(spark).__module__)
+spark.stop()
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert done.stdout.split() == ["200", "200", "pyspark.sql.connect.session"], done.stderr
+
+
 def test_without_the_extra():
     script = "import sys; sys.modules['pyspark'] = None; import streamnb; streamnb.NaiveBayes(); import streamnb.spark"
     assert (

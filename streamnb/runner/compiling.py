@@ -58,6 +58,6 @@ def compile_everything() -> None:
     registry.create("belief", _BELIEF).predict_proba_one({})
     model = registry.create("nb", {})
     model.learn_one({"number": "1.5", "time": "2000-01-01T00:00"}, 0)
-    for order in "CF":
-        block, numbers = np.frombuffer(b"1,2\n3,4\n", np.uint8), np.empty((2, 2), order=order)
+    for numbers in np.empty((2, 2)), np.empty((2, 2)).T:  # of a narrow table, and of a wide one
+        block = np.frombuffer(b"1,2\n3,4\n", np.uint8)
         split_decimals(block, ord(","), np.arange(2), numbers, np.empty(8, np.uint8))
