@@ -58,6 +58,8 @@ def spend(
         at = bin_of(scores[row])
         higher, equal = (own.above, counts[at]) if at == own.bar else (0, 0)
         is_flagged = at >= own.bar and higher + uniform(own.scored) * (equal + 1) < wanted
+        # Until there are enough scores to rank it among, an event that is likelier than not is flagged.
+        is_flagged |= own.scored * share < 1 and scores[row] > 0.5 and own.debt < 0.5
         out[row] = 0.0 if is_flagged else 2.0
         own.debt = min(max(own.debt + is_flagged - share, -_MOST_DEBT), _MOST_DEBT)
         while own.scored - own.oldest >= min(

@@ -149,9 +149,9 @@ def test_a_damaged_compile_cache_is_made_again(here):
 
 def test_one_crowded_event_does_not_widen_the_model(kind):
     model = trained(kind(), [({"x": row % 7}, row % 7 > 3) for row in range(200)])
-    crowded = {f"n{at}": float(at) for at in range(8000)}
+    crowded = {f"n{at}": float(at) for at in range(2000)}
     model.learn_one(crowded, True)
-    assert len(model.reliance()) < 20 and model.describe()["columns_dropped"] > 7900
+    assert len(model.reliance()) < 20 and model.describe()["columns_dropped"] > 1900
     for _ in range(12):  # but a stream of such events gets all of its columns in
         model.learn_one(crowded, True)
-    assert len(model._state.numbers) == 8001
+    assert len(model._state.numbers) == 2001

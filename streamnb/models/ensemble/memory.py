@@ -394,6 +394,7 @@ class LongMemory:
             ids.index_ids(self.state.history)
 
     def export(self) -> tuple[dict[str, Any], dict[str, Array]]:
+        self.state.history.seats[["hash", "entry"]] = 0  # of the row in hand, which is not saved
         used = self.lengths | {"ids": int(self.state.history.book["held"][0])}
         used["window"] = int(self.progress["kept"])
         header = {
