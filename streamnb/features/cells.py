@@ -34,6 +34,7 @@ _CLOCK = r"(?:[ T,]+(\d{1,2}):(\d\d)(?::(\d\d)(?:[.,]\d+)?)?\s*([AaPp][Mm])?)?"
 _YEAR_FIRST = re.compile(rf"(\d{{4}})[-/.](\d\d?)[-/.](\d\d?){_CLOCK}")
 _YEAR_LAST = re.compile(rf"(\d\d?)([-/.])(\d\d?)\2(\d{{4}}|(?<=/)\d\d){_CLOCK}")
 _ISO = re.compile(r"\d{4}-\d\d-\d\d|\d\d:\d\d")
+_WITH_A_NAMED_MONTH = re.compile(rf"([\w ,-]{{6,16}}?\d\d){_CLOCK}")
 _NAMED_MONTHS = ("%d %b %Y", "%d-%b-%Y", "%d-%b-%y", "%b %d, %Y", "%d %B %Y", "%B %d, %Y")
 
 
@@ -115,9 +116,11 @@ def moment(text: str, day_first: bool | None) -> datetime.date | datetime.time |
         return _assembled(
             year if len(year) == 4 else f"{19 if year > '68' else 20}{year}", month, day, *clock
         )
-    for layout in _NAMED_MONTHS if 8 <= len(text) <= 18 and text[-2:].isdigit() else ():
-        with contextlib.suppress(ValueError):
-            return datetime.datetime.strptime(text, layout).date()
+    if match := _WITH_A_NAMED_MONTH.fullmatch(text):
+        for layout in _NAMED_MONTHS:
+            with contextlib.suppress(ValueError):
+                date = datetime.datetime.strptime(match[1], layout)
+                return _assembled(date.year, date.month, date.day, *match.groups()[1:])
     return None
 
 

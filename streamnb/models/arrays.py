@@ -39,7 +39,8 @@ def allocate(kind: type, lengths: Lengths, contents: Mapping[str, Array]) -> Any
         extent, old = _extent(shape, lengths), contents.get(name)
         # `carray` also means writable, which the arrays that joblib hands to a worker are not.
         if old is not None and (old.shape, old.dtype) == (extent, shape.dtype) and old.flags.carray:
-            return old
+            # A file does not say that its records are aligned, and numba would compile anew for them.
+            return old.view(shape.dtype) if old.dtype.names else old
         array = np.zeros(extent, shape.dtype)
         if shape.fill:
             array[...] = shape.fill

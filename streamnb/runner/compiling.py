@@ -1,5 +1,6 @@
 """Compiles the kernels ahead of need, by running small made-up jobs that use them."""
 
+import copy
 import functools
 from typing import Any
 
@@ -30,10 +31,12 @@ def rehearse(kind: str, classes: int, joins: bool, alerts: bool) -> None:
     label, who = numbers % 20 % classes, numbers % 20
     table = pl.DataFrame({"id": numbers, "t": numbers, "x": who + 0.5, "who": who, "label": label})
     ledger = Ledger(None) if joins else None
-    engine = Engine(model, load_settings(flags=flags | {"time": "t"}), ledger, learns=True)
+    engine = Engine(
+        model, load_settings(flags=flags | {"time": "t", "delay": 1}), ledger, learns=True
+    )
     for part in table[:700].with_columns(word=pl.lit("a")), table[700:]:
         engine.process([Part(numbered(part))], None, 0.0)
-    model.explain_one({"x": 1, "who": 1})
+    copy.deepcopy(model).explain_one({"x": 1, "who": 1})
     if ledger:
         ledger.close()
 

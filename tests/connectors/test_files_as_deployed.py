@@ -16,6 +16,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import streamnb
+from streamnb.features.cells import epoch_seconds
 from streamnb_connectors.files import identity_of
 from streamnb_connectors.follow import Follower
 from streamnb_connectors.formats.base import Dialect
@@ -203,3 +204,10 @@ def test_a_folder_of_many_finished_files(here):
             append(here / f"in/{name}.jsonl", json_lines([{"x": x, "label": "a"}]))
         until(lambda: len(read_records("out.jsonl")) == 1502)
     assert sorted(r["fields"]["x"] for r in read_records("out.jsonl")) == list(range(-2, 1500))
+
+
+@pytest.mark.parametrize(
+    "spelling", ["29 Apr 2026 15:36:59", "April 29, 2026 3:36:59 PM", "29-Apr-26 15:36:59"]
+)
+def test_a_time_with_a_named_month(spelling):
+    assert epoch_seconds(spelling, None) == epoch_seconds("2026-04-29T15:36:59", None)

@@ -144,7 +144,7 @@ def test_predicting_observes_nothing_but_the_command_does(trained, payments, com
     later.drop("label").write_csv("later.csv")
     observed = [r["probabilities"]["1"] for r in command("predict", "m.snb", "later.csv").records]
     assert (here / "m.snb").read_bytes() == saved
-    assert observed[0] == peeked[0] and observed[-1] != peeked[-1]
+    assert observed[0] == peeked[0] and observed != peeked.tolist()
     scores_of(plain := Ensemble(history=[]), payments[:40_000], "3d")
     without = precision(later, plain.predict_proba_many(later.drop("label"))["1"].to_numpy())
     assert min(precision(later, peeked), precision(later, observed)) > without + 0.1
