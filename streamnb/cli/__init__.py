@@ -68,6 +68,7 @@ def main() -> None:
     gc.set_threshold(100_000, 50, 100)  # imports and batches make many objects, but few cycles
     # Freeing one large block teaches glibc to reuse such blocks, and not fault each batch in anew.
     bytes(30 << 20)
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         cli()
     finally:

@@ -64,9 +64,22 @@ class Bayes(NamedTuple):
     prior: Annotated[Array, Shape("classes", scratch=True)]
 
 
+@kernel
+def _count_sparse(bayes: Bayes, features: Features, slot: int, layer: int) -> None:
+    """Put in `factor` one more than the number of sparse columns that a row of each class has."""
+    for c in range(features.size[0].classes):
+        rows = like(bayes.factor, 0.0)
+        for f in range(0, features.size[0].numbers, DOUBLES):
+            rows += where(are_sparse(features, f), load(bayes.moments[slot, layer], (c, WEIGHT, f)), 0.0)
+        bayes.factor[c] = 1 + total(rows) / (bayes.classes[slot, layer, c].weight + _FADED)
+
+
 @inline
 def _weigh_presence(bayes: Bayes, classes: int, slot: int, layer: int, f: int, sparse: Any) -> None:
-    """Each class's rate of having the column, smoothed by one row at the rate of all classes."""
+    """Each class's rate of having the column, smoothed by one row at the rate of all classes.
+
+    As with words, it is a share of the class's columns, or a class with long rows would always win.
+    """
     known, whole = bayes.classes[slot, layer], _FADED
     for c in range(classes):
         whole += known[c].weight
@@ -78,7 +91,7 @@ def _weigh_presence(bayes: Bayes, classes: int, slot: int, layer: int, f: int, s
         store(
             bayes.exponent,
             (c, f),
-            load(bayes.exponent, (c, f)) + where(sparse, quick_log(rate), 0.0),
+            load(bayes.exponent, (c, f)) + where(sparse, quick_log(rate / bayes.factor[c]), 0.0),
         )
 
 
@@ -86,7 +99,7 @@ def _weigh_presence(bayes: Bayes, classes: int, slot: int, layer: int, f: int, s
 def _weigh_gaussians(bayes: Bayes, features: Features, slot: int, layer: int) -> None:
     """A class's variance, (M2 + kV) / (weight + k), is worked out in units of the overall V."""
     size, shrinkage = features.size[0], bayes.layers[layer].shrinkage
-    overall, moments = bayes.overall[slot, layer], bayes.moments[slot, layer]
+    overall, moments, has_counted = bayes.overall[slot, layer], bayes.moments[slot, layer], False
     for f in range(0, size.numbers, DOUBLES):
         x, centre = load(features.x, f), load(overall, (MEAN, f))
         rows, m2 = load(overall, (WEIGHT, f)), load(overall, (M2, f))
@@ -109,6 +122,9 @@ def _weigh_gaussians(bayes: Bayes, features: Features, slot: int, layer: int) ->
             store(bayes.exponent, (c, f), -0.5 * ratio * (distance * distance * inverse))
             store(bayes.precision, (c, f), ratio)
         if any_of(sparse):
+            if not has_counted:
+                _count_sparse(bayes, features, slot, layer)
+            has_counted = True
             _weigh_presence(bayes, size.classes, slot, layer, f, sparse)
 
 
