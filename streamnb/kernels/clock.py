@@ -12,7 +12,7 @@ from .shapes import record
 # `active` ticks by at most `_LEAP` for each event, and `passed` by the whole gap. So a model that has
 # missed a month of events takes its ids to be as busy as they were, while their labels fade.
 CLOCK = record(
-    active="f8", passed="f8", labelled_at="f8", latest="f8", has_time="?", doubts="i8",
+    active="f8", passed="f8", labelled_at="f8", learned_at="f8", latest="f8", has_time="?", doubts="i8",
     seconds_per_tick="f8", seconds="f8", longest_gap="f8", timed="i8",
 )  # fmt: skip
 _LEAP = 256.0

@@ -143,12 +143,34 @@ def _profile(moments: Array, x: float, features: Array, observes: bool) -> None:
 
 
 @kernel
+def _make_up_for(history: History, seat: int, lost: float, pace: float, passed: float) -> None:
+    """Work an id's odds out again, as if the assumed labels of the last `lost` ticks had come.
+
+    A job that starts from a model file has no waiting events. So for one wait, it hears reports but
+    no assumed labels, and would take every reported id for far worse than it is.
+    """
+    book, entry, features = history.book[0], history.seats[seat].entry, history.features[seat]
+    tallies, quiet = history.tallies[entry], min(passed - history.ids[entry].passed, lost)
+    for at in range(BY_TIME, LABELS):
+        if at < BY_LABELS:
+            rate, left = _RATES[at - BY_TIME], history.fading[1, at - BY_TIME]
+            more = pace * math.expm1(rate * lost) / rate
+        else:
+            left = KEEPS[at - BY_LABELS] ** (pace * quiet)
+            more = (1 - left) / (1 - KEEPS[at - BY_LABELS])
+        first = tallies[at] * left + more * (book.first > book.other)
+        other = tallies[at + OTHERS] * left + more * (book.first <= book.other)
+        features[at] = odds_ratio(book, first, other)
+
+
+@kernel
 def recall(
     history: History, rows: Input, row: int, active: float, passed: float, observes: bool
 ) -> None:
     """Write the `features` of the ids in hand, where -1 is missing. It may then count the event."""
     book, silence = history.book[0], max(passed - history.clock[0].labelled_at, 0.0)
-    busy, told = history.fading[0], history.fading[1]
+    busy, told, clock = history.fading[0], history.fading[1], history.clock[0]
+    lost = clock.labelled_at - clock.learned_at if clock.learned_at else 0.0
     for s in range(book.seats):
         seat, features = history.seats[s], history.features[s]
         fill(features, BLOCK, -1.0)
@@ -164,11 +186,13 @@ def recall(
             first, other = tallies[BY_TIME + t] * told[t], tallies[BY_TIME + t + OTHERS] * told[t]
             features[BY_TIME + t] = odds_ratio(book, first, other)
         # While no labels come, an id's latest ones fade as if it had had its usual number.
-        missed = silence * features[EVENTS + _TIMES - 1] / min(active + 1, 1.44 * HALF_LIVES[-1])
+        pace = features[EVENTS + _TIMES - 1] / min(active + 1, 1.44 * HALF_LIVES[-1])
         for k in range(_KEEPS):
-            left = 1 / (1 + (missed * (1 - KEEPS[k])) ** 2)
+            left = 1 / (1 + (silence * pace * (1 - KEEPS[k])) ** 2)
             first, other = tallies[BY_LABELS + k] * left, tallies[BY_LABELS + k + OTHERS] * left
             features[BY_LABELS + k] = odds_ratio(book, first, other)
+        if lost > HALF_LIVES[0]:
+            _make_up_for(history, s, lost, pace, passed)
         features[LABELS] = tallies[LABELS]
         for at in LATEST, LEADING:  # a power of two for each class
             features[at] = (1 << np.int64(tallies[at])) / 64

@@ -177,6 +177,7 @@ def run(memory: Memory, work: Work) -> None:
             if progress.classes <= MOST_CLASSES:
                 _learn(memory, work, row, label, step.weight)
             progress.learned, label = progress.learned + 1, label != progress.first_class
+            history.clock[0].learned_at = history.clock[0].passed
         tells = action & (LEARN | REVEAL | RETRACT) and not action & REVEALED
         if tells and progress.classes <= MOST_CLASSES:
             unit = history.clock[0].seconds_per_tick

@@ -32,6 +32,9 @@ class Credit:
         self.state, self.places, self.weight = long.state, long.places(), long.weight_of_trees
         classes, first = list(map(text_of, long.learner.classes)), int(long.progress["first_class"])
         others = [name for at, name in enumerate(classes) if at != first]
+        book = long.state.history.book[0]  # odds read best for the rarer of two classes
+        is_inverted = bool(len(others) == 1 and first >= 0 and book["other"] > book["first"])
+        others = [classes[first]] if is_inverted else others
         self.wording = Wording(
             list(long.seating.ids.names),
             list(long.seating.profiles.names),
@@ -39,6 +42,7 @@ class Credit:
             f"class {others[0]}"
             if len(others) == 1
             else f"a class other than {''.join(classes[first:][:1])}",
+            is_inverted,
             float(long.state.history.clock["seconds_per_tick"][0]),
         )
 

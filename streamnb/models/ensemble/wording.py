@@ -18,12 +18,18 @@ def _rounded(number: float) -> str:
     return f"{float(f'{number:.2g}'):,.10g}"
 
 
+def _holds_odds(seat: int, at: int) -> bool:
+    of_a_pair = at >= history.TOGETHER and (at - history.TOGETHER) % 2 == 1
+    return history.BY_TIME <= at < history.LABELS or of_a_pair or (seat, at) == (0, history.PAIRS_ODDS)
+
+
 @dataclass(frozen=True)
 class Wording:
     ids: list[str]
     profiles: list[str]
     classes: list[str]
     other: str  # what the labels' odds are for
+    is_inverted: bool  # whether the history keeps them for the opposite class
     seconds_per_tick: float
 
     def part(self, seat: int, part: int) -> str:
@@ -48,6 +54,8 @@ class Wording:
         seat, at = divmod(place, BLOCK)
         who = f"this {self.ids[seat - 1]}" if seat else "the stream"
         value = float(history.decoded(at, np.int32(code))) if code > 1 else 0.0
+        if self.is_inverted and _holds_odds(seat, at):
+            value = 1 / max(value, 2**-8)
         shown, number = _rounded(value), float(f"{value:.3g}")
         odds = f"{shown} times the usual odds of {self.other}"
         if not code:
