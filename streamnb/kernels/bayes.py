@@ -70,7 +70,9 @@ def _count_sparse(bayes: Bayes, features: Features, slot: int, layer: int) -> No
     for c in range(features.size[0].classes):
         rows = like(bayes.factor, 0.0)
         for f in range(0, features.size[0].numbers, DOUBLES):
-            rows += where(are_sparse(features, f), load(bayes.moments[slot, layer], (c, WEIGHT, f)), 0.0)
+            rows += where(
+                are_sparse(features, f), load(bayes.moments[slot, layer], (c, WEIGHT, f)), 0.0
+            )
         bayes.factor[c] = 1 + total(rows) / (bayes.classes[slot, layer, c].weight + _FADED)
 
 

@@ -338,3 +338,27 @@ def test_ctrl_c_stops_a_run_of_slow_rows(here):
         until(lambda: len(read_records("o.jsonl")) > 3000, 120)
         job.process.send_signal(signal.SIGINT)
         assert job.wait() == 1 and len(read_records("o.jsonl")) < 12_000
+
+
+def test_the_first_live_week_is_like_an_unbroken_jobs(here):
+    table = event_streams.payments(120_000).table.with_row_index("id")
+    late = pl.col("time") + pl.duration(hours=24 + pl.col("id") % 120)
+    reports = table.filter(label=1).select("id", late, label=pl.lit("fraud"))
+    messages = pl.concat([table.drop("label"), reports], how="diagonal").sort("time")
+    day = (pl.col("time") - table["time"][0]).dt.total_days()
+    first_live = table.filter(day >= 45)["id"][0]
+    settings = {"labels.assume": "ok", "labels.wait": "7d"}
+
+    def alerts(days, **flags):
+        records, some = [], messages.filter(day.is_between(*days, "left"))
+        flags |= {"id": "id", "time": "time", "probability": "fraud", "reasons": 1}
+        streamnb.run(
+            some, None, records.append, threshold={"fraud": 0.05}, settings=settings, **flags
+        )
+        return [r for r in records if r["id"] >= first_live and r["prediction"] == "fraud"]
+
+    unbroken = alerts((0, 52))
+    alerts((0, 45), save="back-test.snb")
+    assert len(alerts((45, 52), load="back-test.snb")) == approx(len(unbroken), rel=0.25)
+    told = " ".join(reason["feature"] for record in unbroken for reason in record["reasons"])
+    assert "odds of class fraud" in told and "odds of class ok" not in told

@@ -20,7 +20,9 @@ def _rounded(number: float) -> str:
 
 def _holds_odds(seat: int, at: int) -> bool:
     of_a_pair = at >= history.TOGETHER and (at - history.TOGETHER) % 2 == 1
-    return history.BY_TIME <= at < history.LABELS or of_a_pair or (seat, at) == (0, history.PAIRS_ODDS)
+    return (
+        history.BY_TIME <= at < history.LABELS or of_a_pair or (seat, at) == (0, history.PAIRS_ODDS)
+    )
 
 
 @dataclass(frozen=True)
