@@ -7,7 +7,7 @@ from fastapi import FastAPI
 from river import forest
 
 app = FastAPI()
-model = forest.ARFClassifier(seed=1, nominal_attributes=["customer", "shop"])
+model = forest.ARFClassifier(seed=1)
 
 
 def _record(event: dict[str, Any]) -> dict[str, Any]:
@@ -28,6 +28,11 @@ async def predict(body: dict[str, Any] | list[dict[str, Any]]) -> Any:
 
 @app.post("/learn")
 async def learn(body: list[dict[str, Any]]) -> Any:
+    global model
+    if nominal := [
+        name for name, value in body[0].items() if type(value) is str and name != "time"
+    ]:
+        model = forest.ARFClassifier(seed=1, nominal_attributes=nominal)  # which is much slower
     records = []
     for event in body:
         label = event.pop("label")

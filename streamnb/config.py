@@ -161,6 +161,7 @@ FLAGS = {
     "categorical": "model.categorical",
     "text": "model.text",
     "history": "model.history",
+    "threshold": "model.threshold",
     "labels": "labels.source",
     "delay": "labels.delay",
     "out": "output.path",

@@ -1,6 +1,7 @@
 """The file format of saved models and checkpoints: arrays and a JSON header in a zip archive."""
 
 import contextlib
+import io
 import json
 import logging
 import os
@@ -19,9 +20,23 @@ log = logging.getLogger("streamnb")
 
 FORMAT = 3  # `docs/design.md` says what each one holds
 ROLLBACK = "rollback.snb"  # in a state folder: a model that the job is to go back to
+_PIECE = 1 << 18  # bytes
 PRIVATE = 0o600  # for the files of a state folder, which hold events
 
 Sections = dict[str, tuple[dict[str, Any], dict[str, Array]]]  # the parts of a checkpoint
+
+
+class _Steady(io.BufferedWriter):
+    """Syncs as it goes. One sync of a large file at its end would stall the whole machine."""
+
+    _unsynced = 0
+
+    def write(self, data: Any) -> int:
+        self._unsynced += len(data)
+        if self._unsynced > 16 * _PIECE:
+            os.fsync(self.fileno())
+            self._unsynced = 0
+        return super().write(data)
 
 
 def write(
@@ -35,7 +50,7 @@ def write(
     temporary = path.parent / f".{path.name}.{os.getpid()}.partial"
     try:
         temporary.touch(mode)
-        with temporary.open("wb") as file:
+        with _Steady(io.FileIO(temporary, "w")) as file:
             write_to(file, header, arrays, compress)
             file.flush()
             os.fsync(file.fileno())
@@ -58,7 +73,20 @@ def write_to(
             member.write(document)
         for name, array in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.save(member, np.ascontiguousarray(array), allow_pickle=False)
+                _write_array(member, array)
+
+
+def _write_array(file: IO[bytes], array: Array) -> None:
+    """As `np.save` does, but in small pieces, since other threads wait while each is copied."""
+    header = np.lib.format.header_data_from_array_1_0(array) | {"fortran_order": False}
+    np.lib.format.write_array_header_1_0(file, header)
+    pending = [array]
+    while pending:
+        part = pending.pop()
+        if part.nbytes <= _PIECE:
+            file.write(np.ascontiguousarray(part).tobytes())
+        else:
+            pending += [part[0]] if len(part) == 1 else reversed(np.array_split(part, 2))
 
 
 def sync_folder(folder: Path) -> None:

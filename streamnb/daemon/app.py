@@ -29,6 +29,7 @@ from .openapi import description
 
 _encode = msgspec.json.Encoder(enc_hook=lambda value: value.item()).encode
 _SMALL_BODY = 1 << 16  # a larger one would hold up the other requests while it is read
+_PATIENCE = 0.2  # seconds
 _PAGE_HEADERS = {
     "Content-Security-Policy": "default-src 'self'; img-src 'self' data:; frame-ancestors 'none'",
     "X-Content-Type-Options": "nosniff",
@@ -129,12 +130,15 @@ def make_app(monitor: Monitor) -> ASGIApp:
 
 
 def _score_at_once(runner: Runner, data: bytes) -> dict[str, Any] | None:
-    """The usual single event needs no trip to a thread, which takes longer than scoring it."""
+    """The usual single event needs no trip to a thread, which takes longer than scoring it.
+
+    It even waits a little for the model. Requests that went round would crowd out the lock's holder.
+    """
     lock = runner.job.model.lock
     if (
         len(data) > _SMALL_BODY
         or not isinstance(event := read_events(data), dict)
-        or not lock.acquire(blocking=False)
+        or not lock.acquire(timeout=_PATIENCE)
     ):
         return None
     try:
