@@ -31,7 +31,8 @@ from .vectors import (
 WEIGHT, MEAN, M2 = range(3)
 _FADED = 1e-150  # weights below this become 0, before they turn into slow subnormal numbers
 _NARROWEST = 1e9  # no class's variance is further than this factor from the feature's own
-_WILD, _RUN, _YOUNG = 100.0, 8, 200  # standard deviations; wild values in a row; rows of a class
+_WILD, _RUN = 100.0, 8  # standard deviations; wild values that come near each other
+_NEAR, _YOUNG = 250, 200  # rows of a class
 _FURTHEST = 1e8  # in standard deviations; past it, squares would lose the classes' differences
 
 # Each row learned multiplies all weights by `row_decay`, and its own class's by `class_decay`.
@@ -301,7 +302,7 @@ class NaiveBayes(NamedTuple):
 def _pass_over_wild_values(model: NaiveBayes, slot: int, label: int) -> None:
     """One value such as 4294967295 would flatten a bell curve for ever, so it is not learned.
 
-    Several in a row are a real change, and are learned. So are a class's first few values.
+    Several close together are a real change, and are learned. So are a class's first few values.
     """
     x, size, overall = model.features.x, model.features.size[0], model.bayes.overall[slot, 0]
     own, marks, runs = (
@@ -323,7 +324,7 @@ def _pass_over_wild_values(model: NaiveBayes, slot: int, label: int) -> None:
                 and model.features.number_use[ROWS, f] > 16
                 and own[WEIGHT, f] >= 3
             ):
-                is_next = runs[f] > 0 and own[WEIGHT, f] <= marks[f]  # nothing was learned between
+                is_next = runs[f] > 0 and own[WEIGHT, f] <= marks[f] + _NEAR
                 marks[f], runs[f] = own[WEIGHT, f], runs[f] + 1 if is_next else 1
                 x[f] = x[f] if runs[f] > _RUN else np.nan
             elif is_young and not math.isnan(x[f]):

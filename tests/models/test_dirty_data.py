@@ -24,6 +24,13 @@ def test_one_wild_value_does_not_spoil_naive_bayes(row):
     assert errors(NaiveBayes(), X, y)[1000:].mean() < clean + 0.005
 
 
+def test_naive_bayes_learns_a_value_that_is_rare_but_recurs():
+    X = np.zeros((30_000, 1))
+    X[20_000::50] = 1
+    (model := NaiveBayes()).learn_many(X, ["a"] * len(X))
+    assert model.describe()["classes"]["a"]["features"]["0"]["mean"] > 0.9 * X.mean()
+
+
 def test_naive_bayes_follows_a_real_leap():
     y = np.arange(2000) % 2
     X = np.random.default_rng(0).normal(1e6 * y * (np.arange(2000) >= 500))[:, None]
