@@ -71,11 +71,11 @@ def real_streams(bench: Bench) -> Iterator[Row]:
     outs = bench.folder / "ours.parquet", bench.folder / "theirs.parquet"
     for name, (*_, floor, target) in _REAL.items() if bench.data else ():
         stream = _real(bench, name)
-        for rows in 2000, None:
-            stream.table[:rows].write_csv(source)
-            ours = process(*STREAMNB, "run", source, "--out", outs[0], *_flags(stream))
+        for each in GENERATORS["payments"](10_000), stream:
+            each.table.write_csv(source)
+            ours = process(*STREAMNB, "run", source, "--out", outs[0], *_flags(each))
             theirs = process(
-                sys.executable, "-m", "benchmarks.rival", source, outs[1], stream.delay, *stream.ids
+                sys.executable, "-m", "benchmarks.rival", source, outs[1], each.delay, *each.ids
             )
         yield _scores(name, stream, *(pl.read_parquet(out)["probability"] for out in outs), floor)
         speeds.append(

@@ -47,6 +47,8 @@ from .work import (
 )
 
 MIXES_FROM = 256  # rows; until then the recent members answer alone
+# A model that has missed so many ticks of the stream, as a replica may, trusts its history less.
+_STALE, _STALE_TRUST = 256.0, 0.6
 # `first_class` is the class of the stream's first label, or -1 while that has not been learned.
 PROGRESS = record(observed="i8", learned="i8", kept="i8", classes="i8", first_class="i8", mixed="?")
 COLUMN = record(origin="f8", is_category="?")
@@ -166,9 +168,13 @@ def run(memory: Memory, work: Work) -> None:
         if progress.classes <= MOST_CLASSES:
             find_ids(history, work.rows, row, action != SCORE)
         if action & (SCORE | OBSERVE) and progress.classes <= MOST_CLASSES:
+            unseen = (
+                read_clock(history.clock[0], work.times[row], False)[1] - history.clock[0].passed
+            )
             _opine(memory, work, row, _recall(memory, work, row, action & OBSERVE > 0))
             if action & SCORE and progress.mixed:
-                panel.weigh(memory.panel, work.opinions[row], progress.classes)
+                trust = max(min(1.1 - 0.5 * unseen / _STALE, 1.0), _STALE_TRUST)
+                panel.weigh(memory.panel, work.opinions[row], progress.classes, trust)
                 for c in range(progress.classes):
                     work.out[row, c] = memory.panel.probabilities[c]
         progress.observed += action & OBSERVE > 0

@@ -26,10 +26,12 @@ class Panel(NamedTuple):
 
 
 @kernel
-def weigh(panel: Panel, opinions: Array, classes: int) -> None:
+def weigh(panel: Panel, opinions: Array, classes: int, trust: float) -> None:
+    """`trust` scales how far the other opinions may move the answer from `RECENT`."""
     for c in range(classes):
         for m in range(OPINIONS):
-            panel.inputs[c, m] = opinions[c, m] - opinions[c, RECENT] * (m != RECENT)
+            panel.inputs[c, m] = (opinions[c, m] - opinions[c, RECENT]) * trust
+        panel.inputs[c, RECENT] = opinions[c, RECENT]
     for c in range(classes):
         panel.probabilities[c] = total(load(panel.inputs, (c, 0)) * load(panel.weights, 0))
     quick_softmax(panel.probabilities, classes)
@@ -37,7 +39,7 @@ def weigh(panel: Panel, opinions: Array, classes: int) -> None:
 
 @kernel
 def train(panel: Panel, opinions: Array, classes: int, label: int, weight: float) -> None:
-    weigh(panel, opinions, classes)
+    weigh(panel, opinions, classes, 1.0)
     gradient = load(panel.inputs, (label, 0)) * -weight
     for c in range(classes):
         gradient += load(panel.inputs, (c, 0)) * (panel.probabilities[c] * weight)

@@ -150,6 +150,15 @@ def test_predicting_observes_nothing_but_the_command_does(trained, payments, com
     assert min(precision(later, peeked), precision(later, observed)) > without + 0.1
 
 
+def test_a_month_old_model_is_no_worse_for_its_history(trained, payments):
+    later = payments[40_000:].with_columns(pl.col("time") + pl.duration(days=30))
+    scores_of(plain := Ensemble(history=[]), payments[:40_000], "3d")
+    ours, theirs = (
+        m.predict_proba_many(later.drop("label"))["1"].to_numpy() for m in (trained, plain)
+    )
+    assert precision(later, ours) > precision(later, theirs)
+
+
 def test_the_history_is_explained_in_words(trained, payments):
     busiest = payments["customer"].mode()[0]
     own = payments[:40_000].filter(customer=busiest)

@@ -123,7 +123,7 @@ class EnsembleArrays(WindowArrays):
         # The long memory takes each piece on a second thread, while this one goes on to the next.
         with ThreadPoolExecutor(1) as second:
             calls = []
-            for piece in np.array_split(steps, len(steps) // _PIECE):
+            for piece in np.array_split(steps, min(len(steps) // _PIECE, 16)):
                 super()._run_stretch(rows, copy_of(piece), keys, out, changes)
                 calls.append(second.submit(self.memory.follow(rows, piece, out)))
         for call in calls:
