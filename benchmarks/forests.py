@@ -26,17 +26,24 @@ from .common import (
 
 def _usages(table: pl.DataFrame, bench: Bench) -> list[Usage]:
     stream, X, y = events(table), table.drop("label"), table["label"]
+    # With categories River would take minutes, so its rate on the first rows stands for all of them.
+    first = stream[:4000] if pl.String in X.dtypes else stream
+    gc.collect()
+    gc.freeze()  # or Python's walk over the test data would be timed
+
+    def river() -> Usage:
+        usage = timed(lambda: one_by_one(peers.river_forest(table), first))
+        return Usage(*(value * len(stream) / len(first) for value in usage))
+
     return by_turns(
         lambda: timed(lambda: Ensemble().test_then_train(X, y)),
         lambda: timed(lambda: one_by_one(Ensemble(), stream)),
         lambda: peers.moa_usage(peers.MOA_FOREST, table, bench.folder),
-        lambda: timed(lambda: one_by_one(peers.river_forest(table), stream)),
-        repeat=1,
+        river,
     )
 
 
 def speed(bench: Bench) -> Iterator[Row]:
-    """Each side runs once, since River's forest takes minutes."""
     batch, by_cpu, single = [], [], []
     streams = bench.streams()
     for table in streams.values():  # loads the compiled code

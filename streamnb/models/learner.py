@@ -102,7 +102,8 @@ class Learner:
 
     def steps_before_review(self, steps: Array) -> int:
         """How many of these steps may be taken before `review` must be called."""
-        return len(steps)
+        # New columns are looked for in a whole stretch, and mostly come in the first rows.
+        return min(len(steps), max(8 * self.rows_learned, 4096))
 
     def rows_before_review(self) -> int:
         """The same for steps that each observe and learn a row."""
