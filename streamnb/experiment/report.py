@@ -129,6 +129,7 @@ def _overview(
         title=f"Mean {lead.lower()}, with the spread over seeds", ylim=(len(standings) - 0.5, -0.5)
     )
     ranks.grid(axis="y", alpha=0.3)
+    ranks.locator_params(axis="x", nbins=4)
     ranks.xaxis.set_major_formatter(PercentFormatter(1))
     speed.set(title=f"{lead} against speed", xlabel="rows a second", xscale="log")
     low, high = np.log10(speed.get_xlim())

@@ -123,6 +123,18 @@ class Classifier(Model, base.Classifier):
         labels = list(probabilities)
         return labels[self.choose(np.array([list(probabilities.values())]), labels)[0]]
 
+    def explain_one(self, x: Mapping[Any, Any]) -> dict[str, Any]:
+        """Why the event gets its `probabilities`."""
+        with self.lock:
+            return self._account_for(self.predict_proba_one(x))
+
+    def _explain(self, row: Rows) -> dict[str, Any]:
+        return self._account_for(self._probabilities(row))
+
+    def _account_for(self, probabilities: dict[Any, float]) -> dict[str, Any]:
+        """The explanation of the event that was just scored, from what that has left in the arrays."""
+        raise NotImplementedError
+
     # Many events.
 
     def learn_many(self, X: Any, y: Any, w: Any = None) -> None:

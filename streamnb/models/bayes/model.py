@@ -7,7 +7,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Self
 
 from streamnb.errors import SettingsError
-from streamnb.features.rows import Rows
 from streamnb.models import parameters
 from streamnb.models.classifier import Classifier
 
@@ -142,9 +141,8 @@ class NaiveBayes(Classifier):
     def _draw(self, figure: Any, described: Mapping[str, Any]) -> None:
         picture.draw(figure, described, self.reliance())
 
-    def _explain(self, row: Rows) -> dict[str, Any]:
+    def _account_for(self, probabilities: dict[Any, float]) -> dict[str, Any]:
         """Per class, the log `prior` and each feature's `evidence` add up to the `score`."""
-        probabilities = self._probabilities(row)
         prior, evidence = self._state.evidence()
         score = {c: prior[c] + sum(feature[c] for feature in evidence.values()) for c in prior}
         return {

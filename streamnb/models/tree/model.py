@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from streamnb.features.rows import Rows
 from streamnb.models import parameters
 from streamnb.models.classifier import Classifier
 
@@ -68,9 +67,9 @@ class WindowedID3(Classifier):
         self.validation = parameters.number("validation", validation, 0, 0.9)
         self._state = TreeArrays(self)
 
-    def _explain(self, row: Rows) -> dict[str, Any]:
+    def _account_for(self, probabilities: dict[Any, float]) -> dict[str, Any]:
         """The `path` through the tree, with each node's counts and the branch taken."""
-        return {"probabilities": self._probabilities(row), "path": self._state.path()}
+        return {"probabilities": probabilities, "path": self._state.path()}
 
     def paragraphs(self, described: Mapping[str, Any]) -> Iterator[str]:
         return description.paragraphs(described)
