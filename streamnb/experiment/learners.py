@@ -21,6 +21,7 @@ from streamnb.kernels.work import LEARN, OBSERVE, SCORE
 from streamnb.metrics import Metrics
 from streamnb.models import registry
 from streamnb.models.steps import make_steps
+from streamnb.runner.compiling import rehearse
 
 from .streams import Stream
 
@@ -102,7 +103,9 @@ def _ours(learner: Any, stream: Stream, steps: Array) -> Outcome:
     learner.reader.labels.renumber(stream.labels)
     learner.reader.time = stream.time
     steps["action"] |= (steps["action"] & SCORE) * (OBSERVE // SCORE) * learner.observes
-    learner.predict_proba_one({})  # loads the compiled code
+    rehearse(
+        learner.kind, min(max(len(stream.labels), 2), 20), False, False
+    )  # loads the compiled code
     started = time.perf_counter()
     scored = learner.run_steps(stream.rows.take(slice(None)), steps, len(stream.truth))
     seconds = time.perf_counter() - started
