@@ -34,9 +34,9 @@ class InputWatch:
         for at, name in enumerate(names):
             if name not in types:
                 watched[at] = name.removesuffix(".weekday") if name.endswith(".weekday") else None
-        if new := [name for name in watched if name and name not in self.places][
-            : _MOST_COLUMNS - len(self.places)
-        ]:
+        # A column of times that also holds a word is there twice.
+        unknown = dict.fromkeys(name for name in watched if name and name not in self.places)
+        if new := list(unknown)[: _MOST_COLUMNS - len(self.places)]:
             self.places |= {name: at for at, name in enumerate(new, len(self.places))}
             self._take(arrays.export(self.state, {"columns": len(self.state.gauges)}))
             blocks = min(self.state.counts[0] // BLOCK, 64)  # in which they were absent

@@ -17,7 +17,9 @@ from benchmarks import event_streams
 from streamnb import SettingsError
 from streamnb.config import load_settings
 from streamnb.engine.engine import Engine, Part
+from streamnb.engine.inputs import InputWatch
 from streamnb.engine.ledger import Ledger
+from streamnb.features.rows import Rows
 from streamnb.runner import copies
 from streamnb_connectors.batch import numbered
 from tests.support.kills import same_model
@@ -362,3 +364,10 @@ def test_the_first_live_week_is_like_an_unbroken_jobs(here):
     assert len(alerts((45, 52), load="back-test.snb")) == approx(len(unbroken), rel=0.25)
     told = " ".join(reason["feature"] for record in unbroken for reason in record["reasons"])
     assert "odds of class fraud" in told and "odds of class ok" not in told
+
+
+def test_a_time_column_with_a_word_is_watched_once():
+    rows = Rows.of_events([{"at.hour": 9.0, "at.weekday": "Mon"}, {"at": "soon"}])
+    places = np.arange(2)
+    (watch := InputWatch()).see(rows, places, np.zeros(2), places, {"at": "time"})
+    assert list(watch.places.values()) == list(range(len(watch.state.gauges))) == [0, 1]
