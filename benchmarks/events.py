@@ -6,6 +6,7 @@ are ids, and we are not.
 
 import sys
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import lightgbm
@@ -16,7 +17,7 @@ from sklearn.metrics import average_precision_score
 import streamnb
 
 from . import rival
-from .common import STREAMNB, Bench, Row, at_most, by_turns, events, missed, process, versus
+from .common import STREAMNB, Bench, Row, Usage, at_most, by_turns, events, missed, process, versus
 from .event_streams import GENERATORS, Stream, terrain
 
 # Each real stream's ids, its delay, and its targets for average precision and for speed.
@@ -65,18 +66,23 @@ def _scores(name: str, stream: Stream, ours: Any, with_history: Any, target: flo
     }
 
 
+def _race(stream: Stream, source: Path, outs: tuple[Path, Path]) -> tuple[Usage, Usage]:
+    stream.table.write_csv(source)
+    ours = process(*STREAMNB, "run", source, "--out", outs[0], *_flags(stream))
+    return ours, process(
+        sys.executable, "-m", "benchmarks.rival", source, outs[1], stream.delay, *stream.ids
+    )
+
+
 def real_streams(bench: Bench) -> Iterator[Row]:
     """Both sides are whole processes that score the whole file once, after a run that compiles."""
+    if bench.data is None:
+        return
     speeds, source = [], bench.folder / "in.csv"
     outs = bench.folder / "ours.parquet", bench.folder / "theirs.parquet"
-    for name, (*_, floor, target) in _REAL.items() if bench.data else ():
-        stream = _real(bench, name)
-        for each in GENERATORS["payments"](10_000), stream:
-            each.table.write_csv(source)
-            ours = process(*STREAMNB, "run", source, "--out", outs[0], *_flags(each))
-            theirs = process(
-                sys.executable, "-m", "benchmarks.rival", source, outs[1], each.delay, *each.ids
-            )
+    _race(GENERATORS["payments"](10_000), source, outs)
+    for name, (*_, floor, target) in _REAL.items():
+        ours, theirs = _race(stream := _real(bench, name), source, outs)
         yield _scores(name, stream, *(pl.read_parquet(out)["probability"] for out in outs), floor)
         speeds.append(
             versus(name, "LightGBM with history", len(stream.table), ours, theirs, target)

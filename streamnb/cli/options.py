@@ -80,7 +80,7 @@ def settings_from(flags: dict[str, Any], timed: bool = False) -> Settings:
         label, equals, bar = threshold.rpartition("=")
         if not equals:
             raise SettingsError("--threshold takes a class and a probability, as in fraud=0.2")
-        flags["model.threshold"] = {label: parse_value(bar)}
+        flags["threshold"] = {label: parse_value(bar)}
     settings = load_settings(flags.pop("config", None), flags.pop("set", ()), flags)
     log_to_stderr(settings.log.format, timed, settings.secrets())
     return settings

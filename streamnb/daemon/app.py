@@ -137,6 +137,7 @@ def _score_at_once(runner: Runner, data: bytes) -> dict[str, Any] | None:
     lock = runner.job.model.lock
     if (
         len(data) > _SMALL_BODY
+        or not runner.engine.scorer.has_short_cut
         or not isinstance(event := read_events(data), dict)
         or not lock.acquire(timeout=_PATIENCE)
     ):

@@ -72,10 +72,17 @@ class Scorer:
         )
         return self.records(messages, 0, scored, refusals, classes)
 
+    @property
+    def has_short_cut(self) -> bool:
+        """Whether the job's records are plain enough for `score_one`."""
+        return (
+            not (self.model.key or self.model.threshold or self.schema.kept) and self.asked is None
+        )
+
     def score_one(self, event: dict[str, Any]) -> dict[str, Any] | None:
         """The record that `score` would give, many times sooner. None if the event needs `score`."""
         model, schema = self.model, self.schema
-        if model.key or model.threshold or self.asked is not None or schema.kept:
+        if not self.has_short_cut:
             return None
         if not (event.keys() <= schema.types.keys() and schema.left_out.isdisjoint(event)):
             return None

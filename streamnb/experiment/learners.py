@@ -103,9 +103,7 @@ def _ours(learner: Any, stream: Stream, steps: Array) -> Outcome:
     learner.reader.labels.renumber(stream.labels)
     learner.reader.time = stream.time
     steps["action"] |= (steps["action"] & SCORE) * (OBSERVE // SCORE) * learner.observes
-    rehearse(
-        learner.kind, min(max(len(stream.labels), 2), 20), False, False
-    )  # loads the compiled code
+    rehearse(learner.kind, len(stream.labels))  # loads the compiled code
     started = time.perf_counter()
     scored = learner.run_steps(stream.rows.take(slice(None)), steps, len(stream.truth))
     seconds = time.perf_counter() - started

@@ -93,10 +93,11 @@ def read_many(rows: Input, columns: Array, values: Array) -> None:
 
 
 @kernel
-def _recall(memory: Memory, work: Work, row: int, observes: bool) -> float:
+def _recall(
+    memory: Memory, work: Work, row: int, active: float, passed: float, observes: bool
+) -> float:
     """Write a row's codes. Returns the log odds that its ids give against the first label."""
     history, time = memory.history, work.times[row]
-    active, passed = read_clock(history.clock[0], time, observes)
     if not history.book[0].seats:
         return 0.0
     recall(history, work.rows, row, active, passed, observes)
@@ -168,12 +169,11 @@ def run(memory: Memory, work: Work) -> None:
         if progress.classes <= MOST_CLASSES:
             find_ids(history, work.rows, row, action != SCORE)
         if action & (SCORE | OBSERVE) and progress.classes <= MOST_CLASSES:
-            unseen = (
-                read_clock(history.clock[0], work.times[row], False)[1] - history.clock[0].passed
-            )
-            _opine(memory, work, row, _recall(memory, work, row, action & OBSERVE > 0))
+            observes, before = action & OBSERVE > 0, history.clock[0].passed
+            active, passed = read_clock(history.clock[0], work.times[row], observes)
+            _opine(memory, work, row, _recall(memory, work, row, active, passed, observes))
             if action & SCORE and progress.mixed:
-                trust = max(min(1.1 - 0.5 * unseen / _STALE, 1.0), _STALE_TRUST)
+                trust = max(min(1.1 - 0.5 * (passed - before) / _STALE, 1.0), _STALE_TRUST)
                 panel.weigh(memory.panel, work.opinions[row], progress.classes, trust)
                 for c in range(progress.classes):
                     work.out[row, c] = memory.panel.probabilities[c]

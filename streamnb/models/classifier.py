@@ -1,5 +1,6 @@
 """The interface that naive Bayes, the tree and the ensemble share."""
 
+import abc
 import contextlib
 import copy
 from collections.abc import Callable, Iterator, Mapping
@@ -122,18 +123,6 @@ class Classifier(Model, base.Classifier):
             return max(probabilities, key=probabilities.__getitem__, default=None)
         labels = list(probabilities)
         return labels[self.choose(np.array([list(probabilities.values())]), labels)[0]]
-
-    def explain_one(self, x: Mapping[Any, Any]) -> dict[str, Any]:
-        """Why the event gets its `probabilities`."""
-        with self.lock:
-            return self._account_for(self.predict_proba_one(x))
-
-    def _explain(self, row: Rows) -> dict[str, Any]:
-        return self._account_for(self._probabilities(row))
-
-    def _account_for(self, probabilities: dict[Any, float]) -> dict[str, Any]:
-        """The explanation of the event that was just scored, from what that has left in the arrays."""
-        raise NotImplementedError
 
     # Many events.
 
@@ -285,6 +274,22 @@ class Classifier(Model, base.Classifier):
 
     def _learned(self) -> dict[str, Any]:
         return {"rows_learned": self._state.rows_learned} | self.losses() | self._state.describe()
+
+
+class Traceable(Classifier):
+    """A classifier whose scoring leaves its whole explanation behind in its arrays."""
+
+    @abc.abstractmethod
+    def _account_for(self, probabilities: dict[Any, float]) -> dict[str, Any]:
+        """The explanation of the event that was just scored."""
+
+    def explain_one(self, x: Mapping[Any, Any]) -> dict[str, Any]:
+        """Why the event gets its `probabilities`."""
+        with self.lock:
+            return self._account_for(self.predict_proba_one(x))
+
+    def _explain(self, row: Rows) -> dict[str, Any]:
+        return self._account_for(self._probabilities(row))
 
 
 def _weights(w: Any, length: int) -> Array:

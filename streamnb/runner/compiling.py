@@ -20,7 +20,7 @@ _BELIEF = {"prior": {0: 0.5, 1: 0.5}, "tests": {"t": {0: {"a": 1.0}, 1: {"a": 1.
 
 
 @functools.cache
-def rehearse(kind: str, classes: int, joins: bool, alerts: bool) -> None:
+def rehearse(kind: str, classes: int, joins: bool = False, alerts: bool = False) -> None:
     """Enough rows for the ensemble to build its boosted trees, whose code depends on the classes."""
     rows, flags = (
         800,
@@ -28,7 +28,7 @@ def rehearse(kind: str, classes: int, joins: bool, alerts: bool) -> None:
     )
     flags |= {"probability": 1, "budget": "50%", "reasons": 1} if alerts else {}
     model, numbers = registry.create(kind, {}), np.arange(rows)
-    label, who = numbers % 20 % classes, numbers % 20
+    label, who = numbers % 20 % max(classes, 2), numbers % 20
     table = pl.DataFrame({"id": numbers, "t": numbers, "x": who + 0.5, "who": who, "label": label})
     ledger = Ledger(None) if joins else None
     engine = Engine(
@@ -44,7 +44,7 @@ def rehearse(kind: str, classes: int, joins: bool, alerts: bool) -> None:
 def warm_up(job: Job) -> None:
     """A daemon must not stop to compile once it has said that it is ready."""
     if job.learns and not job.model.learns_unlabelled:
-        output, classes = job.settings.output, min(max(len(job.model.classes), 2), 20)
+        output, classes = job.settings.output, len(job.model.classes)
         rehearse(
             job.model.kind,
             classes,
@@ -57,7 +57,7 @@ def compile_everything() -> None:
     for kind in "nb", "id3", "ensemble":
         rehearse(kind, 2, True, True)
     for classes in 3, 10, 20:
-        rehearse("ensemble", classes, False, False)
+        rehearse("ensemble", classes)
     registry.create("belief", _BELIEF).predict_proba_one({})
     model = registry.create("nb", {})
     model.learn_one({"number": "1.5", "time": "2000-01-01T00:00"}, 0)

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 from streamnb.errors import SettingsError
 from streamnb.models import parameters
-from streamnb.models.classifier import Classifier
+from streamnb.models.classifier import Traceable
 
 from .arrays import BayesArrays
 from .merging import merge
@@ -17,7 +17,7 @@ lazy from . import description, picture
 _SMALLEST_LOG = -600  # likelihoods past e^±600 are rescaled before they leave a float's range
 
 
-class NaiveBayes(Classifier):
+class NaiveBayes(Traceable):
     """Naive Bayes: Gaussian for numbers, Laplace counts for categories and words.
 
     Parameters

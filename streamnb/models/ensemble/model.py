@@ -112,10 +112,6 @@ class Ensemble(Classifier):
     def _draw(self, figure: Any, described: Mapping[str, Any]) -> None:
         picture.draw(figure, described, self.reliance())
 
-    def explain_one(self, x: Mapping[Any, Any]) -> dict[str, Any]:
-        """Why the event gets its `probabilities`."""
-        return self.explain_row(self._row_of(x))
-
     def _explain(self, row: Rows) -> dict[str, Any]:
         """Each feature's `evidence`: how far each class's log probability would fall without it.
 

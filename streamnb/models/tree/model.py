@@ -4,13 +4,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from streamnb.models import parameters
-from streamnb.models.classifier import Classifier
+from streamnb.models.classifier import Traceable
 
 from .arrays import DEEPEST, TreeArrays
 lazy from . import description, picture
 
 
-class WindowedID3(Classifier):
+class WindowedID3(Traceable):
     """An ID3 tree over the latest rows, rebuilt on a schedule. `print` shows it as rules.
 
     Parameters
